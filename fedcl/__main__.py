@@ -1,0 +1,3 @@
+from fedcl.cli import app
+
+app(prog_name="fedcl")

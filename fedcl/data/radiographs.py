@@ -1,0 +1,65 @@
+"""Choosing which of a data set's radiographs a site uses."""
+
+import os
+
+import numpy as np
+import pandas as pd
+
+from fedcl.config.site import Selection
+from fedcl.data.cohort import Cohort
+from fedcl.data.splits import patient_lots
+from fedcl.errors import DataError, listing
+
+FRONTAL = "frontal"
+"""The view of an image that is frontal, but not known to be PA or AP."""
+
+_LATERAL = "lateral"
+_VIEWS = {
+    **{view: view for view in ("pa", "ap", FRONTAL)},
+    **dict.fromkeys(["lateral", "lat", "ll", "rl", "xtable lateral"], _LATERAL),
+    **dict.fromkeys(["ap supine", "ap erect", "ap portable", "ap horizontal"], "ap"),
+}
+
+
+def select_radiographs(cohort: Cohort, select: Selection) -> Cohort:
+    paths = cohort.rows["path"]
+    if repeated := list(paths[paths.duplicated()].unique()):
+        raise DataError(f"{cohort.source}: images listed more than once: {listing(repeated)}")
+    if select.view != "any":
+        cohort = _select_view(cohort, select)
+    return drop_missing_files(cohort).sorted_by("patient", "path")
+
+
+def drop_missing_files(cohort: Cohort) -> Cohort:
+    paths = cohort.rows["path"]
+    missing = ~paths.map(os.path.isfile).astype(bool)
+    if missing.all():
+        raise DataError(f"{cohort.source}: none of its images exists, such as {paths.iloc[0]}")
+    return cohort.drop(missing, "missing file")
+
+
+def _select_view(cohort: Cohort, select: Selection) -> Cohort:
+    if "view" not in cohort.rows:
+        if select.view == FRONTAL:
+            return cohort
+        raise DataError(f"{cohort.source}: [select] view needs a view column, and there is none")
+
+    stated = cohort.rows["view"].str.lower()
+    views = stated.map(_VIEWS)
+    drops = {"lateral view": views == _LATERAL, "unknown view": stated == ""}
+    drops["other view"] = views.isna()
+    if select.view != FRONTAL:
+        drops["view not selected"] = views != select.view
+        if select.one_view_per_patient:
+            owner = _view_of_patient(cohort.rows["patient"], views)
+            drops["patient assigned to the other view"] = owner != select.view
+    for reason, unwanted in drops.items():
+        cohort = cohort.drop(unwanted, reason)
+    return cohort
+
+
+def _view_of_patient(patients: "pd.Series[str]", views: "pd.Series[str]") -> "pd.Series[str]":
+    """Each patient's more frequent view, so that a PA site and an AP site share no patient."""
+    lead = ((views == "pa").astype(int) - (views == "ap")).groupby(patients).transform("sum")
+    wins_tie = patient_lots(patients, "view") % 2 == 0
+    return pd.Series(np.where(lead + wins_tie > 0, "pa", "ap"), index=patients.index)

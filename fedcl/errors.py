@@ -1,0 +1,37 @@
+"""Failures that are reported as a message rather than a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+MAX_LISTED = 10
+
+
+class FedclError(Exception):
+    """Something that the user can act on."""
+
+
+class ConfigError(FedclError):
+    """A study file, site file or option is wrong."""
+
+
+class DataError(FedclError):
+    """A site's data is wrong. The text may name patients, so it stays at the site."""
+
+
+class DivergedError(FedclError):
+    """Training produced no finite model."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or all of them."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word.casefold(), choices, n=1)
+    if nearest:
+        return f"did you mean {nearest[0]!r}?"
+    return f"known: {', '.join(choices) or 'none'}"
+
+
+def listing(items: Sequence[object], separator: str = ", ") -> str:
+    shown = separator.join(str(item) for item in items[:MAX_LISTED])
+    hidden = len(items) - MAX_LISTED
+    return f"{shown}{separator}and {hidden} more" if hidden > 0 else shown

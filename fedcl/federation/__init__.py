@@ -1,0 +1,1 @@
+"""Sites, the server's visit loop, and the messages between them."""

@@ -1,0 +1,81 @@
+"""A hospital's data, opened as training needs it."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fedcl.config.site import SiteConfig
+from fedcl.data.cohort import Cohort, Reader
+from fedcl.data.samples import Samples
+from fedcl.data.splits import assign_splits, draw_patients, patient_lots
+from fedcl.data.tables import name_key
+from fedcl.errors import DataError
+from fedcl.hashing import digest
+from fedcl.learning.task import Task
+from fedcl.plugins import load_plugin
+from fedcl.progress import Report, unreported
+
+
+def read_cohort(site: SiteConfig, task: Task) -> Cohort:
+    read: Reader = load_plugin("reader", site.reader)
+    if not site.path.exists():
+        raise DataError(f"{site.path}: does not exist (the path of site {site.name!r})")
+    cohort = read(site)
+    if site.select.part:
+        part, parts = site.select.part
+        elsewhere = patient_lots(cohort.rows["patient"], "part") % parts != part - 1
+        cohort = cohort.drop(pd.Series(elsewhere, cohort.rows.index), "patient in another part")
+    cohort = task.select(cohort, site)
+    cohort = cohort.drop(cohort.targets.isna().all(axis=1), "no known label")
+    return replace(cohort, targets=cohort.targets.dropna(axis=1, how="all").sort_index(axis=1))
+
+
+class Holding:
+    def __init__(self, site: SiteConfig, task: Task, report: Report = unreported) -> None:
+        self.site = site
+        self.cohort = read_cohort(site, task)
+        self.splits(seed=0)  # A bad split is refused before hours of decoding, not after.
+        self._inputs, self._inputs_digest = task.load_inputs(self.cohort, report)
+
+    def splits(self, seed: int) -> "pd.Series[str]":
+        return assign_splits(self.cohort, self.site.split, seed)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """One digest of all that determines training and scores here."""
+        targets = self.cohort.targets
+        return digest(
+            self._inputs_digest,
+            self.cohort.rows["patient"].tolist(),
+            self.splits(seed=0).tolist(),
+            self.site.split.model_dump(),
+            targets.columns.tolist(),
+            hashlib.sha256(targets.fillna(-1).to_numpy(np.int8).tobytes()).hexdigest(),
+        )
+
+    def has_labels(self, labels: Sequence[str]) -> list[bool]:
+        own = {name_key(label) for label in self.cohort.targets.columns}
+        return [name_key(label) in own for label in labels]
+
+    def samples(self, split: str, labels: Sequence[str], seed: int, share: float = 1.0) -> Samples:
+        """A split, or a share of its patients, with one target column for each of `labels`."""
+        patients = self.cohort.rows["patient"]
+        chosen = self.splits(seed) == split
+        if share < 1:
+            count = math.ceil(round(share * patients[chosen].nunique(), 6))
+            chosen &= patients.isin(
+                patients[chosen][draw_patients(patients[chosen], count, "share", seed)]
+            )
+        targets = self.cohort.targets.rename(columns=name_key)
+        everything = Samples(
+            self._inputs,
+            np.arange(len(patients)),
+            targets.reindex(columns=[name_key(label) for label in labels]).to_numpy(np.float32),
+            pd.factorize(patients)[0],
+        )
+        return everything.subset(chosen.to_numpy())

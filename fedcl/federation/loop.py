@@ -1,0 +1,179 @@
+"""The visit loop: send, train, evaluate at every site, commit. The same over every link."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from fedcl.config.study import Study
+from fedcl.data.labels import label_order
+from fedcl.data.tables import name_key
+from fedcl.federation import protocol
+from fedcl.federation.plan import Plan, PlannedVisit
+from fedcl.federation.protocol import Description, Link, SiteFailedError
+from fedcl.federation.start import initial_weights
+from fedcl.federation.store import StepStore
+from fedcl.learning.metrics import Score
+from fedcl.learning.tasks import make_task
+from fedcl.learning.trainer import Epoch
+from fedcl.parcel import Arrays, Parcel
+
+
+@dataclass(frozen=True)
+class Step:
+    """One request to one node."""
+
+    action: Literal["train", "pass-on", "evaluate"]
+    node: str
+    plan: Plan
+    seed: int
+    visit: PlannedVisit
+
+
+class Watcher:
+    """Hears how the study goes. This one ignores it."""
+
+    def describing(self, site: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def planned(self, sites: Mapping[str, Description], steps: Sequence[Step]) -> None:
+        pass
+
+    def computing(self, step: Step) -> AbstractContextManager[None]:
+        """Entered only for a step that is not in the store."""
+        return nullcontext()
+
+    def finished(self, step: Step) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class VisitResult:
+    plan: Plan
+    seed: int
+    visit: PlannedVisit
+    labels: tuple[str, ...]
+    learned: tuple[str, ...]
+    incoming_digest: str
+    digest: str
+    history: tuple[Epoch, ...]
+    scores: Mapping[str, tuple[Score, ...]]
+    weights: Callable[[], Arrays]
+    """Reads them from the store, so that a long study's results stay small."""
+
+
+def ask(link: Link, node: str, message: Parcel) -> Parcel:
+    answer = Parcel.from_bytes(link(node, message.to_bytes()), origin=f"the reply of {node!r}")
+    reply = protocol.REPLY.validate_python(answer.meta)
+    if isinstance(reply, protocol.Failure):
+        raise SiteFailedError(node, f"{protocol.HINTS[reply.code]} [{reply.code}]")
+    return answer
+
+
+class VisitLoop:
+    def __init__(self, study: Study, link: Link, store: StepStore, watcher: Watcher) -> None:
+        self._study, self._link, self._store, self._watcher = study, link, store, watcher
+        self._task: dict[str, Any] = {"task": study.task, "architecture": study.model.architecture}
+        self.sites = {name: self._describe(name) for name in study.site_names}
+        self.labels = label_order(
+            make_task(study.task, study.model.architecture).vocabulary,
+            (label for site in self.sites.values() for label in site.labels),
+        )
+
+    def run(self, plans: Sequence[Plan]) -> Iterator[VisitResult]:
+        routes = [(plan, seed) for seed in self._study.seeds for plan in plans]
+        steps = [
+            step
+            for plan, seed in routes
+            for visit in plan.visits
+            for step in self._steps(plan, seed, visit)
+        ]
+        self._watcher.planned(self.sites, steps)
+        for plan, seed in routes:
+            yield from self._follow(plan, seed)
+
+    def _describe(self, site: str) -> Description:
+        request = Parcel(meta=protocol.Describe(**self._task).model_dump(mode="json"))
+        with self._watcher.describing(site):
+            return Description.model_validate(ask(self._link, site, request).meta)
+
+    def _steps(self, plan: Plan, seed: int, visit: PlannedVisit) -> list[Step]:
+        return [
+            Step("train", visit.node, plan, seed, visit),
+            *(Step("evaluate", site, plan, seed, visit) for site in self.sites),
+            *([Step("pass-on", visit.node, plan, seed, visit)] if visit.handovers else []),
+        ]
+
+    def _follow(self, plan: Plan, seed: int) -> Iterator[VisitResult]:
+        weights: Arrays = {}
+        carried: Mapping[str, Arrays] = {}
+        learned: tuple[str, ...] = ()
+        for visit in plan.visits:
+            if not visit.adapting:
+                weights = initial_weights(self._study, len(self.labels), seed, self._store)
+                carried, learned = {}, ()
+            incoming_digest = Parcel({"weights": weights}).digest
+            training, *later_steps = self._steps(plan, seed, visit)
+            key, trained = self._perform(training, {"weights": weights, **carried}, learned)
+            weights, learned = trained.arrays["weights"], self._learned(learned, visit)
+
+            scores = {}
+            for step in later_steps:
+                if step.action == "evaluate":
+                    _, answer = self._perform(step, {"weights": weights}, learned)
+                    scores[step.node] = protocol.Evaluated.model_validate(answer.meta).scores
+                else:
+                    _, answer = self._perform(step, {"weights": weights, **carried}, learned)
+                    carried = answer.arrays
+            yield VisitResult(
+                plan,
+                seed,
+                visit,
+                self.labels,
+                learned,
+                incoming_digest,
+                Parcel({"weights": weights}).digest,
+                protocol.Trained.model_validate(trained.meta).history,
+                scores,
+                partial(self._store.weights, key),
+            )
+
+    def _learned(self, before: tuple[str, ...], visit: PlannedVisit) -> tuple[str, ...]:
+        met = (label for site in visit.stop.sources for label in self.sites[site].labels)
+        keys = {name_key(label) for label in (*before, *met)}
+        return tuple(label for label in self.labels if name_key(label) in keys)
+
+    def _perform(
+        self, step: Step, arrays: Mapping[str, Arrays], learned: tuple[str, ...]
+    ) -> tuple[str, Parcel]:
+        message = Parcel(arrays, self._request(step, learned).model_dump(mode="json"))
+
+        def compute() -> Parcel:
+            with self._watcher.computing(step):
+                return ask(self._link, step.node, message)
+
+        answer = self._store.get_or_compute(message.digest, compute)
+        self._watcher.finished(step)
+        return message.digest, answer
+
+    def _request(self, step: Step, learned: tuple[str, ...]) -> protocol.ModelRequest:
+        study, visit = self._study, step.visit
+        shares = {step.node: 1.0} if step.action == "evaluate" else visit.stop.sources
+        sources = tuple(
+            protocol.Source(site=site, fingerprint=self.sites[site].fingerprint, share=share)
+            for site, share in shares.items()
+        )
+        common: dict[str, Any] = self._task | {
+            "sources": sources,
+            "seed": step.seed,
+            "labels": self.labels,
+            "learned": learned,
+        }
+        if step.action == "evaluate":
+            batch_size = study.training.batch_size
+            return protocol.Evaluate(**common, settings=study.evaluation, batch_size=batch_size)
+        settings = study.training.for_visit(adapting=visit.adapting)
+        if step.action == "train":
+            return protocol.Train(**common, settings=settings, recipes=visit.recipes)
+        return protocol.PassOn(**common, settings=settings, recipes=visit.handovers)

@@ -1,0 +1,95 @@
+"""From the strategies that a study names to the visits that they need."""
+
+import re
+from dataclasses import dataclass
+
+from fedcl.config.study import Study
+from fedcl.errors import ConfigError, suggestion
+from fedcl.federation.protocol import POOL
+from fedcl.hashing import digest
+from fedcl.learning.strategy import Recipe, Stop, Strategy
+from fedcl.plugins import load_plugin
+
+
+@dataclass(frozen=True)
+class PlannedVisit:
+    number: int
+    stop: Stop
+    adapting: bool
+    """Whether the incoming model was trained at an earlier visit."""
+    recipes: tuple[Recipe, ...]
+    """Only the strategies that shape this visit: with none, it is plain training and is shared."""
+    handovers: tuple[Recipe, ...]
+    lineage: str
+    """Equal for visits that will give the same weights under one seed."""
+
+    @property
+    def node(self) -> str:
+        return self.stop.site if self.stop.site and not self.stop.pooled else POOL
+
+
+@dataclass(frozen=True)
+class Plan:
+    strategy: str
+    recipes: tuple[Recipe, ...]
+    visits: tuple[PlannedVisit, ...]
+
+    @property
+    def privileged(self) -> bool:
+        return any(visit.node == POOL for visit in self.visits)
+
+
+def plan_study(study: Study) -> list[Plan]:
+    used = {part for name in study.strategies for part in name.split("+")}
+    for name in study.strategy.keys() - used:
+        try:
+            # Settings may stay while their strategy is left out, but a typo must not pass.
+            _recipe(name, study)
+        except ConfigError as error:
+            raise ConfigError(
+                f"[strategy.{name}] belongs to no strategy; {suggestion(name, used)} ({error})"
+            ) from None
+    return [_plan(name, study) for name in study.strategies]
+
+
+def _recipe(name: str, study: Study) -> Recipe:
+    settings = dict(study.strategy.get(name, {}))
+    method = str(settings.pop("method", name))
+    numbered = re.fullmatch(r"(.+)-(\d+(?:\.\d+)?)", method)
+    try:
+        kind: type[Strategy] = load_plugin("strategy", method)
+    except ConfigError as unknown:
+        if not numbered:
+            raise
+        kind = load_plugin("strategy", numbered[1])
+        if kind.number_sets is None:
+            raise unknown from None
+        if kind.number_sets in settings:
+            raise ConfigError(f"[strategy.{name}]: its name sets {kind.number_sets}") from None
+        method, settings[kind.number_sets] = numbered[1], float(numbered[2])
+    options = kind.Options.parse(settings, origin=f"[strategy.{name}]")
+    return Recipe(method=method, settings=options.model_dump(mode="json"))
+
+
+def _plan(name: str, study: Study) -> Plan:
+    recipes = tuple(_recipe(part, study) for part in name.split("+"))
+    parts = [(recipe, recipe.build()) for recipe in recipes]
+    routers = [strategy for _, strategy in parts if strategy.overrides("route")]
+    if len(routers) > 1:
+        raise ConfigError(f"strategy {name!r} combines parts that each choose the route")
+    stops = (routers[0] if routers else Strategy()).route(study.site_names)
+    handovers = tuple(filter(None, (strategy.handover(recipe) for recipe, strategy in parts)))
+
+    visits: list[PlannedVisit] = []
+    for number, stop in enumerate(stops, start=1):
+        adapting = number > 1 and not stop.restart
+        shaping = tuple(
+            recipe for recipe, strategy in parts if strategy.shapes_training(adapting=adapting)
+        )
+        parent = visits[-1].lineage if adapting else None
+        lineage = digest(parent, stop.sources, [recipe.model_dump() for recipe in shaping])
+        continues = number < len(stops) and not stops[number].restart
+        visits.append(
+            PlannedVisit(number, stop, adapting, shaping, handovers if continues else (), lineage)
+        )
+    return Plan(name, recipes, tuple(visits))

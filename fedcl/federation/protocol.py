@@ -1,0 +1,144 @@
+"""Every message is a parcel whose metadata is one of these requests or replies."""
+
+from typing import Annotated, Literal, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from fedcl.config.study import Architecture, EvaluationSettings, VisitSettings
+from fedcl.errors import FedclError
+from fedcl.learning.metrics import Score
+from fedcl.learning.strategy import Recipe
+from fedcl.learning.trainer import Epoch
+
+POOL = "+pool"
+"""The node that holds every site's data. Only a simulation has it; no site can take the name."""
+
+FailureCode = Literal[
+    "bad-data",
+    "bad-request",
+    "data-changed",
+    "diverged",
+    "internal",
+    "out-of-memory",
+    "privileged",
+    "refused-at-gate",
+    "storage",
+]
+HINTS: dict[FailureCode, str] = {
+    "bad-data": "its data could not be read; `fedcl check` at the site shows why",
+    "bad-request": "it does not understand the request or lacks the model or strategy",
+    "data-changed": "its data changed during the study; run the same command again",
+    "diverged": "training diverged; lower the learning rate or the strategy's weight",
+    "internal": "an unexpected error occurred; the site's log has the detail",
+    "out-of-memory": "it ran out of memory; lower the batch size or the image size",
+    "privileged": "it was asked to train on other sites' data, which only a simulation can pool",
+    "refused-at-gate": "its gate refused to let the result leave; the site's log says why",
+    "storage": "it could not read or write a file; check its disk space and permissions",
+}
+
+
+class Header(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Identify(Header):
+    action: Literal["identify"] = "identify"
+
+
+class TaskRequest(Header):
+    task: str
+    architecture: Architecture
+
+
+class Describe(TaskRequest):
+    action: Literal["describe"] = "describe"
+
+
+class Source(Header):
+    site: str
+    fingerprint: str
+    share: float = 1.0
+
+
+class ModelRequest(TaskRequest):
+    """Comes with weights. With them it determines the reply, so its digest identifies the step."""
+
+    sources: tuple[Source, ...]
+    seed: int
+    labels: tuple[str, ...]
+    learned: tuple[str, ...]
+
+
+class VisitRequest(ModelRequest):
+    settings: VisitSettings
+    recipes: tuple[Recipe, ...]
+
+
+class Train(VisitRequest):
+    action: Literal["train"] = "train"
+
+
+class PassOn(VisitRequest):
+    action: Literal["pass-on"] = "pass-on"
+
+
+class Evaluate(ModelRequest):
+    action: Literal["evaluate"] = "evaluate"
+    settings: EvaluationSettings
+    batch_size: int
+
+
+Request = Identify | Describe | Train | PassOn | Evaluate
+REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="action")])
+
+
+class Identity(Header):
+    reply: Literal["identity"] = "identity"
+    name: str
+
+
+class Description(Header):
+    reply: Literal["description"] = "description"
+    fingerprint: str
+    labels: tuple[str, ...]
+    samples: int
+    patients: int
+    split_samples: dict[str, int]
+    dropped: dict[str, int]
+    device: str
+
+
+class Trained(Header):
+    reply: Literal["trained"] = "trained"
+    history: tuple[Epoch, ...]
+
+
+class PassedOn(Header):
+    reply: Literal["passed-on"] = "passed-on"
+
+
+class Evaluated(Header):
+    reply: Literal["evaluated"] = "evaluated"
+    scores: tuple[Score, ...]
+
+
+class Failure(Header):
+    reply: Literal["failure"] = "failure"
+    code: FailureCode
+
+
+Reply = Identity | Description | Trained | PassedOn | Evaluated | Failure
+REPLY: TypeAdapter[Reply] = TypeAdapter(Annotated[Reply, Field(discriminator="reply")])
+
+
+class Link(Protocol):
+    """How the server reaches a site, in this process or through Flower."""
+
+    def __call__(self, site: str, message: bytes, /) -> bytes: ...
+
+
+class SiteFailedError(FedclError):
+    def __init__(self, site: str, cause: str) -> None:
+        name = "the pooled site" if site == POOL else f"site {site!r}"
+        super().__init__(f"{name} failed: {cause}")
+        self.site = site

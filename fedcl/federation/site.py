@@ -1,0 +1,147 @@
+"""A site: it answers the server's requests from its own data."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+from torch import nn
+
+from fedcl.config.site import SiteConfig
+from fedcl.data.samples import Samples, pool_samples
+from fedcl.data.splits import TRAIN, VALIDATION
+from fedcl.errors import DivergedError
+from fedcl.federation import protocol
+from fedcl.federation.gate import Outgoing, RefusedError, through_gate
+from fedcl.federation.holding import Holding
+from fedcl.federation.state import SiteState
+from fedcl.hashing import derive_seed
+from fedcl.learning.device import find_device, reproducible
+from fedcl.learning.inference import predict_logits
+from fedcl.learning.metrics import score_labels
+from fedcl.learning.task import Task
+from fedcl.learning.tasks import make_task
+from fedcl.learning.trainer import train
+from fedcl.learning.visit import Visit
+from fedcl.learning.weights import load_weights
+from fedcl.parcel import Arrays, Parcel, ParcelError
+
+
+class Site:
+    """A hospital is given its own site file. Only a simulation's pool is given several."""
+
+    def __init__(self, name: str, data: Sequence[SiteConfig], folder: Path) -> None:
+        self.name = name
+        self.state = SiteState(folder)
+        self._data = {config.name: config for config in data}
+        self._holdings: dict[tuple[object, ...], Holding] = {}
+
+    def handle(self, message: bytes) -> bytes:
+        return through_gate(lambda: self._answer(message), self.state.record_error)
+
+    def _answer(self, message: bytes) -> Outgoing:
+        self.state.begin()
+        try:
+            parcel = Parcel.from_bytes(message)
+            request = protocol.REQUEST.validate_python(parcel.meta)
+        except (ParcelError, ValidationError) as error:
+            raise RefusedError("bad-request", str(error)) from error
+        if isinstance(request, protocol.Identify):
+            return Outgoing(protocol.Identity(name=self.name))
+
+        task = make_task(request.task, request.architecture)
+        try:
+            if isinstance(request, protocol.Describe):
+                return self._describe(task)
+            with reproducible(request.seed):
+                model = task.build_model(len(request.labels)).to(find_device())
+                load_weights(model, parcel.arrays["weights"])
+                if isinstance(request, protocol.Evaluate):
+                    return self._evaluate(request, task, model)
+                visit = self._visit(request, task, model, parcel)
+                if isinstance(request, protocol.Train):
+                    return self._train(request, visit, self.state.checkpoint(parcel.digest))
+                return self._pass_on(request, visit)
+        finally:
+            self.state.end()
+
+    def _describe(self, task: Task) -> Outgoing:
+        holding = self._holding(self.name, task)
+        cohort = holding.cohort
+        description = protocol.Description(
+            fingerprint=holding.fingerprint,
+            labels=tuple(cohort.targets.columns),
+            samples=len(cohort.rows),
+            patients=cohort.rows["patient"].nunique(),
+            split_samples=holding.splits(seed=0).value_counts().to_dict(),
+            dropped=dict(cohort.dropped),
+            device=find_device().type,
+        )
+        return Outgoing(description)
+
+    def _train(self, request: protocol.Train, visit: Visit, checkpoint: Path) -> Outgoing:
+        weights, history = train(visit, [recipe.build() for recipe in request.recipes], checkpoint)
+        checkpoint.unlink()
+        trained = protocol.Trained(history=tuple(history))
+        return Outgoing(trained, {"weights": weights}, _shapes(visit.model))
+
+    def _pass_on(self, request: protocol.PassOn, visit: Visit) -> Outgoing:
+        arrays: dict[str, Arrays] = {}
+        for recipe in request.recipes:
+            arrays |= recipe.build().pass_on(visit)
+        return Outgoing(protocol.PassedOn(), arrays, _shapes(visit.model))
+
+    def _evaluate(self, request: protocol.Evaluate, task: Task, model: nn.Module) -> Outgoing:
+        samples = self._samples(request, task, request.settings.split)
+        logits = predict_logits(task, model, samples, request.batch_size, report=self.state.report)
+        if not logits.isfinite().all():
+            raise DivergedError("the model's outputs are not finite")
+        own = self._holding(self.name, task).has_labels(request.labels)
+        # An output that was never trained predicts nothing, so it gets no score.
+        targets = np.where(np.isin(request.labels, request.learned), samples.targets, np.nan)
+        scores = score_labels(
+            [label for label, is_own in zip(request.labels, own, strict=True) if is_own],
+            targets[:, own],
+            logits.numpy()[:, own],
+            samples.patients,
+            request.settings.resamples,
+            derive_seed(request.seed, "bootstrap"),
+        )
+        return Outgoing(protocol.Evaluated(scores=tuple(scores)))
+
+    def _visit(
+        self, request: protocol.VisitRequest, task: Task, model: nn.Module, parcel: Parcel
+    ) -> Visit:
+        return Visit(
+            task,
+            model,
+            train=self._samples(request, task, TRAIN),
+            validation=self._samples(request, task, VALIDATION),
+            settings=request.settings,
+            # Not from the strategy, so that all strategies meet the same batches.
+            seed=derive_seed(request.seed, "visit", request.sources[-1].site),
+            learned=np.isin(request.labels, request.learned),
+            carried={kind: arrays for kind, arrays in parcel.arrays.items() if kind != "weights"},
+            report=self.state.report,
+        )
+
+    def _samples(self, request: protocol.ModelRequest, task: Task, split: str) -> Samples:
+        parts = []
+        for source in request.sources:
+            holding = self._holding(source.site, task)
+            if holding.fingerprint != source.fingerprint:
+                raise RefusedError("data-changed", f"{holding.cohort.source} or its files changed")
+            parts.append(holding.samples(split, request.labels, request.seed, source.share))
+        return pool_samples(parts)
+
+    def _holding(self, name: str, task: Task) -> Holding:
+        if name not in self._data:
+            raise RefusedError("privileged", f"asked for the data of {name!r}")
+        key = name, type(task), task.architecture
+        if key not in self._holdings:
+            self._holdings[key] = Holding(self._data[name], task, self.state.report)
+        return self._holdings[key]
+
+
+def _shapes(model: nn.Module) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}

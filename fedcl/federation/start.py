@@ -1,0 +1,31 @@
+"""The weights that a study starts from. Only the server ever downloads a model."""
+
+import hashlib
+from pathlib import Path
+
+from fedcl.config.study import Study
+from fedcl.federation.store import StepStore
+from fedcl.hashing import derive_seed, digest
+from fedcl.learning.device import reproducible
+from fedcl.learning.tasks import make_task
+from fedcl.learning.weights import to_arrays
+from fedcl.parcel import Arrays, Parcel
+
+
+def initial_weights(study: Study, outputs: int, seed: int, store: StepStore) -> Arrays:
+    model = study.model
+
+    def build() -> Parcel:
+        task = make_task(study.task, model.architecture)
+        with reproducible(derive_seed(seed, "initial")):
+            network = task.build_model(outputs, model.weights or model.pretrained)
+        return Parcel({"weights": to_arrays(network.state_dict())})
+
+    origin = _file_digest(model.weights) if model.weights else model.pretrained
+    key = digest("initial", study.task, model.architecture.model_dump(), origin, outputs, seed)
+    return store.get_or_compute(key, build).arrays["weights"]
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,27 @@
+"""The server's finished steps, each filed under the digest of all that determined it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fedcl.parcel import Arrays, Parcel
+
+
+class StepStore:
+    """Gives resuming, and the sharing of visits between strategies, by the same lookup."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def get_or_compute(self, key: str, compute: Callable[[], Parcel]) -> Parcel:
+        path = self._path(key)
+        if path.exists():
+            return Parcel.load(path)
+        parcel = compute()
+        parcel.save(path)
+        return parcel
+
+    def weights(self, key: str) -> Arrays:
+        return Parcel.load(self._path(key)).arrays["weights"]
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key[:32]}.safetensors"

@@ -1,0 +1,1 @@
+"""Tasks, the trainer, the strategy contract and metrics. Nothing here knows of Flower."""

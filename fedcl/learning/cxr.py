@@ -1,0 +1,108 @@
+"""Multi-label chest X-ray classification with any timm model."""
+
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedcl.config.site import SiteConfig
+from fedcl.data.cache import cache_images
+from fedcl.data.cohort import Cohort
+from fedcl.data.labels import CXR_LABELS
+from fedcl.data.radiographs import select_radiographs
+from fedcl.data.samples import Inputs
+from fedcl.errors import ConfigError, suggestion
+from fedcl.learning.augment import augment
+from fedcl.learning.device import reproducible
+from fedcl.learning.task import Task
+from fedcl.progress import Report
+
+# timm's default for this name is a later training recipe, not the original ImageNet weights.
+_PAPER_WEIGHTS = {"densenet121": "densenet121.tv_in1k"}
+
+
+class ChestXray(Task):
+    vocabulary = CXR_LABELS
+
+    def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
+        return select_radiographs(cohort, site.select)
+
+    def load_inputs(self, cohort: Cohort, report: Report) -> tuple[Inputs, str]:
+        paths = cohort.rows["path"].tolist()
+        images = cache_images(paths, self.architecture.image_size, cohort.source, report)
+        return images, images.digest
+
+    def build_model(self, outputs: int, pretrained: bool | Path = False) -> nn.Module:
+        import timm
+
+        options: dict[str, Any] = {"in_chans": 1, "num_classes": outputs}
+        if self._timm_config.fixed_input_size:
+            options["img_size"] = self.architecture.image_size
+        if isinstance(pretrained, Path):
+            options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
+        try:
+            model = timm.create_model(self._timm_name, pretrained=bool(pretrained), **options)
+        except Exception as error:  # The hub client and the loaders raise many types.
+            raise ConfigError(self._explain(error, pretrained)) from error
+        # timm keeps a pretrained head that happens to have the right size.
+        if pretrained and outputs == self._timm_config.num_classes:
+            model.reset_classifier(outputs)  # type: ignore[operator]
+        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+    def check(self) -> None:
+        name, size = self.architecture.name, self.architecture.image_size
+        with reproducible(0), torch.no_grad():
+            try:
+                self.build_model(1).eval()(torch.zeros(1, 1, size, size))
+            except (RuntimeError, AssertionError, ValueError) as error:
+                raise ConfigError(f"[model]: {name} cannot take {size} px: {error}") from None
+
+    def preprocess(self, inputs: Tensor, augmenter: torch.Generator | None) -> Tensor:
+        images = inputs.float()
+        if augmenter is not None:
+            images = augment(images, augmenter)
+        images = (images - fmean(self._timm_config.mean)) / fmean(self._timm_config.std)
+        return images.to(memory_format=torch.channels_last)
+
+    def preprocessing(self) -> dict[str, Any]:
+        return {
+            "channels": 1,
+            "image_size": self.architecture.image_size,
+            "resize": "bilinear, antialiased, to a square",
+            "range": [0, 1],
+            "mean": fmean(self._timm_config.mean),
+            "std": fmean(self._timm_config.std),
+        }
+
+    @property
+    def _timm_name(self) -> str:
+        return _PAPER_WEIGHTS.get(self.architecture.name, self.architecture.name)
+
+    @cached_property
+    def _timm_config(self) -> Any:
+        import timm
+
+        name = self._timm_name
+        # Also refuses "hf-hub:..." names, which would have each site download something.
+        if not timm.is_model(name):
+            nearest = suggestion(name, timm.list_models())
+            hint = nearest if nearest.endswith("?") else "timm.list_models() gives the names"
+            raise ConfigError(f"[model] name: timm has no model {name!r}; {hint}")
+        try:
+            return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+        except RuntimeError as error:
+            raise ConfigError(f"[model] name: {error}") from None
+
+    def _explain(self, error: Exception, pretrained: bool | Path) -> str:
+        name, cause = self.architecture.name, str(error)[:300]
+        if isinstance(pretrained, Path):
+            return f"{pretrained}: not ImageNet weights for {name}: {cause}"
+        if pretrained:
+            return (
+                f"could not get pretrained weights for {name}: {cause}\n"
+                "Name a local file with weights under [model], or set pretrained = false."
+            )
+        return f"[model]: could not build {name}: {cause}"

@@ -1,0 +1,80 @@
+"""The contract for a strategy. Every hook is optional: fine-tuning overrides none."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from fedcl.config.base import Settings
+from fedcl.learning.task import Batch
+from fedcl.learning.visit import Visit
+from fedcl.parcel import Arrays
+from fedcl.plugins import load_plugin
+
+
+@dataclass(frozen=True)
+class Stop:
+    """One visit on a strategy's route."""
+
+    site: str | None
+    """Where the model trains; None for a pool that is no site's own visit."""
+    pooled: Mapping[str, float] = field(default_factory=dict)
+    """Other sites' data to train on too, as a share of their patients. This is privileged."""
+    restart: bool = False
+    """Begin from the initial weights, as a model for this site alone."""
+
+    @property
+    def sources(self) -> dict[str, float]:
+        return {**self.pooled, **({self.site: 1.0} if self.site else {})}
+
+
+class Recipe(Settings):
+    """A strategy as it travels: the name of an installed one, and its settings."""
+
+    method: str
+    settings: dict[str, Any]
+
+    def build(self) -> "Strategy":
+        kind: type[Strategy] = load_plugin("strategy", self.method)
+        return kind(kind.Options.parse(self.settings, origin=f"[strategy.{self.method}]"))
+
+
+class Strategy:
+    class Options(Settings):
+        """What `[strategy.NAME]` can set."""
+
+    number_sets: ClassVar[str | None] = None
+    """The option that a number at the end of the name sets, as in `jt-20`."""
+
+    def __init__(self, options: Any = None) -> None:
+        self.options = options or self.Options()
+
+    # At the server.
+
+    def route(self, sites: Sequence[str]) -> list[Stop]:
+        return [Stop(site) for site in sites]
+
+    def shapes_training(self, *, adapting: bool) -> bool:
+        """False where training equals fine-tuning, so that strategies can share the visit."""
+        return self.overrides("prepare") or self.overrides("penalty")
+
+    def handover(self, own: Recipe) -> Recipe | None:
+        """The recipe whose `pass_on` to run. Strategies that name the same one share the result."""
+        return own if self.overrides("pass_on") else None
+
+    # At a site. Each visit makes a new instance.
+
+    def prepare(self, visit: Visit) -> None:
+        """Runs before training, and again on a resume, with the incoming weights in the model."""
+
+    def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:
+        """Added to the loss of each training batch."""
+        return 0.0
+
+    def pass_on(self, visit: Visit) -> Mapping[str, Arrays]:
+        """Arrays by kind for the next site. Runs with the trained weights in the model."""
+        return {}
+
+    def overrides(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(Strategy, hook)

@@ -1,0 +1,151 @@
+"""The one training loop. It owns the optimiser; strategies only add to the loss."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from fedcl.config.study import VisitSettings
+from fedcl.errors import DivergedError
+from fedcl.hashing import derive_seed
+from fedcl.learning.device import autocast, reproducible
+from fedcl.learning.inference import predict_logits
+from fedcl.learning.likelihood import labels_per_sample, negative_log_likelihood
+from fedcl.learning.strategy import Strategy
+from fedcl.learning.task import in_batches
+from fedcl.learning.visit import Visit
+from fedcl.learning.weights import load_weights, to_arrays
+from fedcl.parcel import Arrays, Parcel
+
+
+class Epoch(BaseModel):
+    learning_rate: float
+    train_loss: float
+    penalty: float
+    validation_loss: float
+
+
+def train(
+    visit: Visit, strategies: Sequence[Strategy], checkpoint: Path | None = None
+) -> tuple[Arrays, list[Epoch]]:
+    """The weights with the lowest validation loss, and the history.
+
+    Each epoch draws from its own seed, so resuming from `checkpoint` gives the same result.
+    """
+    with reproducible(visit.seed):
+        for strategy in strategies:
+            strategy.prepare(visit)
+    settings = visit.settings
+    optimiser = torch.optim.SGD(
+        visit.model.parameters(),
+        lr=settings.learning_rate,
+        momentum=settings.momentum,
+        weight_decay=settings.weight_decay,
+        foreach=True,
+    )
+    best: Arrays = {}
+    history: list[Epoch] = []
+    if checkpoint and checkpoint.exists():
+        best, history = _restore(Parcel.load(checkpoint), visit, optimiser)
+
+    while rate := next_learning_rate([epoch.validation_loss for epoch in history], settings):
+        optimiser.param_groups[0]["lr"] = rate
+        train_loss, penalty = _train_epoch(visit, strategies, optimiser, len(history))
+        loss = validation_loss(visit)
+        if not math.isfinite(train_loss + penalty + loss):
+            raise DivergedError(
+                f"the loss is not finite in epoch {len(history) + 1}, at learning rate {rate:g}"
+            )
+        if all(loss < epoch.validation_loss for epoch in history):
+            best = to_arrays(visit.model.state_dict())
+        history.append(
+            Epoch(learning_rate=rate, train_loss=train_loss, penalty=penalty, validation_loss=loss)
+        )
+        if checkpoint:
+            _snapshot(visit, optimiser, best, history).save(checkpoint)
+    return best, history
+
+
+def next_learning_rate(losses: Sequence[float], settings: VisitSettings) -> float | None:
+    """The plateau schedule as a function of the validation losses so far; None ends training."""
+    best, waited, reductions = math.inf, 0, 0
+    for loss in losses:
+        best, waited = (loss, 0) if loss < best else (best, waited + 1)
+        if waited > settings.plateau_patience:
+            waited, reductions = 0, reductions + 1
+    if len(losses) >= settings.epochs or reductions > settings.max_reductions:
+        return None
+    return settings.learning_rate * settings.plateau_factor**reductions
+
+
+def validation_loss(visit: Visit) -> float:
+    """The mean over the known labels of the validation split, without any penalty."""
+    settings, samples = visit.settings, visit.validation
+    logits = predict_logits(
+        visit.task, visit.model, samples, settings.batch_size, settings.precision
+    )
+    losses = negative_log_likelihood(logits.double(), torch.tensor(samples.targets).double())
+    return float(losses.mean()) / labels_per_sample(samples.targets)
+
+
+def _train_epoch(
+    visit: Visit, strategies: Sequence[Strategy], optimiser: torch.optim.Optimizer, epoch: int
+) -> tuple[float, float]:
+    settings, device = visit.settings, visit.device
+    seed = derive_seed(visit.seed, "epoch", epoch)
+    order = np.random.default_rng(seed).permutation(len(visit.train))
+    groups = in_batches(order, settings.batch_size)
+    augmenter = torch.Generator().manual_seed(seed + 1) if settings.augment else None
+    labels = labels_per_sample(visit.train.targets)
+    mixed_precision = autocast(device, settings.precision)
+    loss_sum, penalty_sum = torch.zeros(2, device=device)
+
+    visit.model.train()
+    for module in visit.kept_in_eval:
+        module.eval()
+    with reproducible(seed):
+        for step, batch in enumerate(visit.task.batches(visit.train, groups, device, augmenter)):
+            with mixed_precision:
+                logits = visit.model(batch.inputs).float()
+                loss = negative_log_likelihood(logits, batch.targets).mean() / labels
+                penalty: Tensor = sum(
+                    (strategy.penalty(batch, logits) for strategy in strategies),
+                    start=torch.zeros((), device=device),
+                )
+            optimiser.zero_grad()
+            (loss + penalty).backward()
+            optimiser.step()
+            loss_sum += loss.detach()
+            penalty_sum += penalty.detach()
+            visit.report((epoch + (step + 1) / len(groups)) / settings.epochs)
+    return float(loss_sum) / len(groups), float(penalty_sum) / len(groups)
+
+
+def _snapshot(
+    visit: Visit, optimiser: torch.optim.Optimizer, best: Arrays, history: list[Epoch]
+) -> Parcel:
+    momenta = {
+        name: momentum
+        for name, parameter in visit.model.named_parameters()
+        if (momentum := optimiser.state.get(parameter, {}).get("momentum_buffer")) is not None
+    }
+    weights = to_arrays(visit.model.state_dict())
+    return Parcel(
+        {"weights": weights, "best": best, "momentum": to_arrays(momenta)},
+        {"history": [epoch.model_dump() for epoch in history]},
+    )
+
+
+def _restore(
+    snapshot: Parcel, visit: Visit, optimiser: torch.optim.Optimizer
+) -> tuple[Arrays, list[Epoch]]:
+    load_weights(visit.model, snapshot.arrays["weights"])
+    for name, momentum in snapshot.arrays.get("momentum", {}).items():
+        parameter = visit.model.get_parameter(name)
+        buffer = torch.empty_like(parameter).copy_(torch.tensor(momentum))
+        optimiser.state[parameter]["momentum_buffer"] = buffer
+    return snapshot.arrays["best"], [Epoch(**epoch) for epoch in snapshot.meta["history"]]

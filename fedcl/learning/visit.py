@@ -1,0 +1,45 @@
+"""All that the trainer and a strategy can see at a site."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedcl.config.study import VisitSettings
+from fedcl.data.samples import Samples
+from fedcl.learning.task import Task
+from fedcl.parcel import Arrays
+from fedcl.progress import Report, unreported
+
+
+@dataclass
+class Visit:
+    task: Task
+    model: nn.Module
+    """On its device. It holds the incoming weights until training begins."""
+    train: Samples
+    validation: Samples
+    settings: VisitSettings
+    seed: int
+    learned: NDArray[np.bool_]
+    """For each output, whether an earlier visit trained it."""
+    carried: Mapping[str, Arrays] = field(default_factory=dict)
+    """What the last site passed on beside the weights, by kind."""
+    kept_in_eval: list[nn.Module] = field(default_factory=list)
+    """Modules that the trainer leaves in evaluation mode."""
+    report: Report = unreported
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    def freeze_batch_statistics(self) -> None:
+        """Normalise with the incoming running statistics, and leave them as they are."""
+        self.kept_in_eval += [
+            module
+            for module in self.model.modules()
+            if isinstance(module, nn.modules.batchnorm._BatchNorm)
+        ]

@@ -1,0 +1,1 @@
+"""From finished visits to tables, figures and saved models."""

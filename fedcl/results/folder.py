@@ -1,0 +1,131 @@
+"""The run folder."""
+
+import itertools
+import json
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedcl.config.study import Study
+from fedcl.errors import FedclError, listing
+from fedcl.federation.loop import VisitResult
+from fedcl.federation.plan import Plan
+from fedcl.federation.protocol import Description
+from fedcl.federation.store import StepStore
+from fedcl.hashing import digest
+from fedcl.results.models import model_files
+from fedcl.results.paper import figure1, table1, table1_markdown
+from fedcl.results.tables import Results
+from fedcl.storage import write_atomically
+
+FORMAT = 1
+_MANIFEST = "run.json"
+_RESULTS = (
+    *("metrics.csv", "summary.csv", "final.csv", "history.csv", "table1.csv", "table1.md"),
+    *("figure1.png", "figure1.svg", "models"),
+)
+_PACKAGES = {"fedcl", "flwr", "ray", "torch", "timm", "numpy", "pandas", "pydicom", "pillow"}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.sites = self.path / "sites"
+        self.steps = StepStore(self.path / "steps")
+        self._manifest = self.path / _MANIFEST
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for one run. One with someone else's files in the way is refused."""
+        if self._manifest.exists():
+            self._read_manifest()
+        elif taken := [n for n in (*_RESULTS, "sites", "steps") if (self.path / n).exists()]:
+            raise FedclError(
+                f"{self.path}: not a run folder, yet it holds {listing(taken)}; choose another"
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise FedclError(f"{self.path}: another run is using this folder") from None
+        with lock:
+            if not self._manifest.exists():
+                self._write_manifest({})
+            yield
+
+    def publish(
+        self,
+        study: Study,
+        plans: Sequence[Plan],
+        sites: Mapping[str, Description],
+        visits: Sequence[VisitResult],
+        results: Results,
+    ) -> Path | None:
+        """Write the results. If the folder held different ones, return where they were moved."""
+        metrics = results.metrics.to_csv(index=False)
+        outcome = digest(metrics, [result.digest for result in visits])
+        earlier = None
+        if self._read_manifest().get("outcome", outcome) != outcome:
+            earlier = self._set_aside()
+        versions = {package.name.lower(): package.version for package in distributions()}
+        self._write_manifest(
+            {
+                "outcome": outcome,
+                "study": study.model_dump(mode="json"),
+                "strategies": {
+                    plan.strategy: {
+                        "privileged": plan.privileged,
+                        "parts": [recipe.model_dump() for recipe in plan.recipes],
+                    }
+                    for plan in plans
+                },
+                "sites": {name: site.model_dump(exclude={"reply"}) for name, site in sites.items()},
+                "versions": {"python": platform.python_version()}
+                | {name: versions[name] for name in sorted(_PACKAGES & versions.keys())},
+            }
+        )
+        table = table1(results, plans)
+        files: dict[str, bytes | str] = {
+            "metrics.csv": metrics,
+            "summary.csv": results.summary.to_csv(index=False),
+            "final.csv": results.final.to_csv(index=False),
+            "history.csv": results.history.to_csv(index=False),
+            "table1.csv": table.to_csv(index=False),
+            "table1.md": table1_markdown(table, study.evaluation.split),
+            **{f"figure1.{suffix}": image for suffix, image in figure1(results).items()},
+        }
+        for name, content in files.items():
+            write_atomically(self.path / name, content)
+        for path, content in model_files(study, visits):
+            write_atomically(self.path / "models" / path, content)
+        return earlier
+
+    def _set_aside(self) -> Path:
+        places = (self.path / "earlier" / str(number) for number in itertools.count(1))
+        # The manifest goes last, so a move that was interrupted carries on in the same place.
+        place = next(place for place in places if not (place / _MANIFEST).exists())
+        place.mkdir(parents=True, exist_ok=True)
+        for name in _RESULTS:
+            if (self.path / name).exists():
+                (self.path / name).rename(place / name)
+        write_atomically(place / _MANIFEST, self._manifest.read_bytes())
+        return place
+
+    def _read_manifest(self) -> dict[str, Any]:
+        try:
+            manifest: dict[str, Any] = json.loads(self._manifest.read_bytes())
+            version = manifest["fedcl_run_format"]
+        except (ValueError, KeyError, TypeError):
+            raise FedclError(f"{self._manifest}: not fedcl's; choose another folder") from None
+        if version != FORMAT:
+            raise FedclError(f"{self._manifest}: run format {version} needs a newer fedcl")
+        return manifest
+
+    def _write_manifest(self, content: dict[str, Any]) -> None:
+        manifest = json.dumps({"fedcl_run_format": FORMAT, **content}, indent=2)
+        write_atomically(self._manifest, manifest + "\n")

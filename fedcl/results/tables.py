@@ -1,0 +1,99 @@
+"""A study's results as data frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedcl.data.labels import MACRO
+from fedcl.federation.loop import VisitResult
+
+CHANCE = 0.5
+MEASURES = ["auroc", "auprc", "bwt", "fwt"]
+POOLED = "all sites pooled"
+
+
+@dataclass(frozen=True)
+class Results:
+    metrics: pd.DataFrame
+    """Every score at every site after every visit."""
+    final: pd.DataFrame
+    """The final model's scores and the transfer, by strategy, seed, site and label."""
+    summary: pd.DataFrame
+    """The macro rows of `final`, as means and deviations over seeds."""
+    history: pd.DataFrame
+    """The losses of every epoch."""
+
+
+def tabulate(visits: Sequence[VisitResult]) -> Results:
+    metrics = pd.DataFrame(
+        _place(result) | {"evaluated_at": site} | score.model_dump()
+        for result in visits
+        for site, scores in result.scores.items()
+        for score in scores
+    ).astype(dict.fromkeys(["value", "ci_low", "ci_high"], float))
+    history = pd.DataFrame(
+        _place(result)
+        | {"privileged": result.plan.privileged, "epoch": number}
+        | epoch.model_dump()
+        for result in visits
+        for number, epoch in enumerate(result.history, start=1)
+    )
+    routes = groupby(visits, lambda result: (result.plan.strategy, result.seed))
+    final = pd.concat(
+        [frame for _, route in routes for frame in _final_scores(list(route))], ignore_index=True
+    )
+    return Results(metrics, final, _summarise(final), history)
+
+
+def final_visits(route: Sequence[VisitResult]) -> dict[str, VisitResult]:
+    """The visit whose model serves each site: the last, unless sites get models of their own."""
+    own = {result.visit.stop.site: result for result in route if result.visit.stop.restart}
+    return {site: own.get(site, route[-1]) for site in route[-1].scores}
+
+
+def _place(result: VisitResult) -> dict[str, Any]:
+    return {
+        "strategy": result.plan.strategy,
+        "seed": result.seed,
+        "visit": result.visit.number,
+        "trained_at": result.visit.stop.site or POOLED,
+    }
+
+
+def _by_label(result: VisitResult, site: str, metric: str, field: str = "value") -> pd.Series:
+    scores = (score for score in result.scores[site] if score.metric == metric)
+    return pd.Series({score.label: getattr(score, field) for score in scores}, dtype=float)
+
+
+def _final_scores(route: Sequence[VisitResult]) -> Iterator[pd.DataFrame]:
+    """Transfer as in Lopez-Paz and Ranzato (2017), on AUROC as in Lenga et al."""
+    for site, last in final_visits(route).items():
+        auroc = _by_label(last, site, "auroc")
+        frame = pd.DataFrame({"auroc": auroc, "auprc": _by_label(last, site, "auprc")})
+        frame["bwt"] = frame["fwt"] = np.nan
+        own = next((i for i, result in enumerate(route) if result.visit.stop.site == site), None)
+        if own is not None and route[own] is not last:
+            frame["bwt"] = auroc - _by_label(route[own], site, "auroc")
+        if own is not None and route[own].visit.adapting:
+            frame["fwt"] = _by_label(route[own - 1], site, "auroc") - CHANCE
+        for bound in ("ci_low", "ci_high"):
+            frame[f"auroc_{bound}"] = _by_label(last, site, "auroc", bound)
+        plan = last.plan
+        place = {"strategy": plan.strategy, "site": site, "privileged": plan.privileged}
+        frame = frame.rename_axis("label").reset_index()
+        yield pd.DataFrame(place | {"seed": last.seed}, index=frame.index).join(frame)
+
+
+def _summarise(final: pd.DataFrame) -> pd.DataFrame:
+    keys = ["strategy", "site", "privileged"]
+    macro = final[final["label"] == MACRO].groupby(keys, sort=False)
+    labels = final[final["label"] != MACRO].groupby([*keys, "seed"], sort=False)["auroc"]
+    summary = macro[MEASURES].mean().join(macro[MEASURES].std().add_suffix("_sd"))
+    summary["seeds"] = macro.size()
+    summary["labels_scored"] = labels.count().groupby(keys).min()
+    summary["labels"] = labels.size().groupby(keys).max()
+    return summary.reset_index()

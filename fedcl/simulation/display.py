@@ -1,0 +1,137 @@
+"""Progress in the terminal, with the time that remains."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from fedcl.config.study import Study
+from fedcl.data.splits import TRAIN, VALIDATION
+from fedcl.federation.loop import Step, Watcher
+from fedcl.federation.protocol import POOL, Description
+from fedcl.federation.state import SiteState
+from fedcl.hashing import digest
+from fedcl.results.terminal import sites_table
+from fedcl.results.wording import marked
+
+# The cost of a sample in forward passes. Only the estimate depends on these.
+_TRAINING_COST = 3.5
+_HANDOVER_COST = 5.0
+_SECONDS_BETWEEN_LOG_LINES = 60
+
+
+class Display(Watcher):
+    """A simulation owns its sites' folders, so it can read how far a site is from there."""
+
+    def __init__(self, study: Study, states: Mapping[str, SiteState], console: Console) -> None:
+        self._study, self._states, self._console = study, states, console
+        self._costs: dict[str, float] = {}
+        self._done = self._seconds = 0.0
+        self._current: tuple[str, str, float, float] | None = None
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        if self._console.is_terminal or self._console.is_jupyter:
+            with Live(console=self._console, get_renderable=self._bar, transient=True):
+                yield
+            return
+        over = threading.Event()
+
+        def log() -> None:
+            while not over.wait(_SECONDS_BETWEEN_LOG_LINES):
+                self._print("  ".join(self._status()[:2]))
+
+        threading.Thread(target=log, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    @contextmanager
+    def describing(self, site: str) -> Iterator[None]:
+        self._current = f"reading {site}", site, 0.0, time.monotonic()
+        yield
+        self._current = None
+
+    def planned(self, sites: Mapping[str, Description], steps: Sequence[Step]) -> None:
+        self._console.print(sites_table(sites))
+        self._costs = {_identity(step): self._cost(step, sites) for step in steps}
+
+    @contextmanager
+    def computing(self, step: Step) -> Iterator[None]:
+        cost, started = self._costs.pop(_identity(step), 0.0), time.monotonic()
+        self._current = _title(step), step.node, cost, started
+        yield
+        self._current = None
+        seconds = time.monotonic() - started
+        self._done += cost
+        self._seconds += seconds
+        if step.action != "evaluate":
+            self._print(f"{_title(step)} took {_clock(seconds)}  {self._status()[1]}")
+
+    def finished(self, step: Step) -> None:
+        self._costs.pop(_identity(step), None)
+
+    def _cost(self, step: Step, sites: Mapping[str, Description]) -> float:
+        if step.action == "evaluate":
+            return sites[step.node].split_samples[self._study.evaluation.split]
+        train, validation = (
+            sum(
+                sites[site].split_samples[split] * share
+                for site, share in step.visit.stop.sources.items()
+            )
+            for split in (TRAIN, VALIDATION)
+        )
+        if step.action == "pass-on":
+            return _HANDOVER_COST * train
+        epochs = self._study.training.for_visit(adapting=step.visit.adapting).epochs
+        return epochs * (_TRAINING_COST * train + validation)
+
+    def _status(self) -> tuple[str, str, float]:
+        """What runs now, the estimate in words, and the finished share."""
+        title, done, seconds = "", self._done, self._seconds
+        remaining = sum(list(self._costs.values()))
+        if current := self._current:
+            title, node, cost, started = current
+            cost = cost or 1.0
+            share = self._states[node].progress()
+            done, remaining = done + share * cost, remaining + (1 - share) * cost
+            seconds += time.monotonic() - started
+        if not done:
+            return title or "starting", "", 0.0
+        share = done / (done + remaining)
+        return title, f"[{share:.0%}, about {_clock(seconds * remaining / done)} left]", share
+
+    def _bar(self) -> RenderableType:
+        title, estimate, share = self._status()
+        row = Table.grid(padding=(0, 1))
+        row.add_row(ProgressBar(total=1, completed=share, width=20), Text(estimate), Text(title))
+        return row
+
+    def _print(self, line: str) -> None:
+        self._console.print(Text(line), soft_wrap=True)
+
+
+def _identity(step: Step) -> str:
+    """Equal for steps that strategies share."""
+    handovers = step.visit.handovers if step.action == "pass-on" else ()
+    recipes = [recipe.model_dump() for recipe in handovers]
+    return digest(step.action, step.node, step.seed, step.visit.lineage, recipes)
+
+
+def _title(step: Step) -> str:
+    doing = {"train": "training", "pass-on": "hand-over", "evaluate": "scoring"}[step.action]
+    where = "on pooled data" if step.node == POOL else f"at {step.node}"
+    strategy = marked(step.plan.strategy, step.plan.privileged)
+    return f"seed {step.seed}, {strategy}: {doing} {where}"
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,1 @@
+"""One reader for each data set: files in, patients and labels out."""

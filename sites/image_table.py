@@ -1,0 +1,62 @@
+"""Any hospital's own table: `path`, `patient_id`, and a column for each finding."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from fedcl.config.site import SiteConfig
+from fedcl.data.cohort import Cohort
+from fedcl.data.dicom_headers import read_headers
+from fedcl.data.images import is_dicom
+from fedcl.data.labels import read_label_columns
+from fedcl.data.radiographs import FRONTAL, drop_missing_files
+from fedcl.data.splits import read_split_column
+from fedcl.data.tables import name_key, read_table
+from fedcl.errors import DataError
+
+_VIEW_COLUMNS = ("view", "view_position")
+_NOT_FINDINGS = {
+    name_key(name)
+    for name in (
+        *("path", "patient_id", "split", *_VIEW_COLUMNS),
+        *("age", "sex", "gender", "patient_age", "patient_sex", "patient_gender"),
+        *("study_id", "study_date", "date"),
+    )
+}
+
+
+def read(site: SiteConfig) -> Cohort:
+    if site.path.is_dir():
+        raise DataError(f"{site.path}: a folder, but image-table's path names the CSV file")
+    table = read_table(site.path, required=["path", "patient_id"])
+    folder = str(site.path.parent)
+    rows = pd.DataFrame(
+        {
+            # Ids that differ only in case are kept together: the safe side for a split.
+            "patient": table.filled("patient_id").str.casefold(),
+            "path": [
+                os.path.normpath(os.path.join(folder, path))  # noqa: PTH118 (Path is slow)
+                for path in table.unique("path").str.replace("\\", "/")
+            ],
+        }
+    )
+    if site.split.official and table.optional("split") is not None:
+        rows["split"] = read_split_column(table)
+    findings = [name for name in table.cells.columns if name_key(name) not in _NOT_FINDINGS]
+    targets = read_label_columns(table, findings, site, blank="mask")
+    if (views := table.optional(*_VIEW_COLUMNS)) is not None:
+        return Cohort(table.path, rows.assign(view=views), targets)
+    return _with_dicom_views(Cohort(table.path, rows, targets))
+
+
+def _with_dicom_views(cohort: Cohort) -> Cohort:
+    """A table without views lists frontal images, except where a DICOM header says otherwise."""
+    cohort = drop_missing_files(cohort)
+    paths = cohort.rows["path"]
+    dicoms = paths[[is_dicom(Path(path)) for path in paths]]
+    if dicoms.empty:
+        return cohort
+    views = read_headers(dicoms, cohort.source)["ViewPosition"].reindex(paths.index, fill_value="")
+    return replace(cohort, rows=cohort.rows.assign(view=views.replace("", FRONTAL)))

@@ -1,0 +1,1 @@
+"""One file for each method: mathematics, without I/O or Flower."""
