@@ -1,7 +1,7 @@
 """Elastic Weight Consolidation (Lenga et al., equations 4 and 5), plain and binarised."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
@@ -25,10 +25,12 @@ class Ewc(Strategy):
 
     class Options(Settings):
         weight: NonNegativeFloat = 100.0
+        batch_norm: Literal["frozen", "update"] = "frozen"
         decay: Annotated[float, Field(ge=0, le=1)] = 1.0
         fisher_samples: PositiveInt | None = None
 
     options: Options
+    replayable = True
 
     def shapes_training(self, *, adapting: bool) -> bool:
         return adapting and self.options.weight > 0
@@ -41,6 +43,9 @@ class Ewc(Strategy):
         return fisher
 
     def prepare(self, visit: Visit) -> None:
+        if self.options.batch_norm == "frozen":
+            # The Fisher values hold for these statistics, and no penalty could stop their drift.
+            visit.freeze_batch_statistics()
         self.parameters = dict(visit.model.named_parameters())
         self.anchor = _flatten(self.parameters.values()).detach()
         fisher = np.concatenate([visit.carried["fisher"][name].ravel() for name in self.parameters])
@@ -64,7 +69,7 @@ class BinaryEwc(Ewc):
     """Holds the parameters whose Fisher value is above a threshold, all equally."""
 
     class Options(Ewc.Options):
-        weight: NonNegativeFloat = 1.0
+        weight: NonNegativeFloat = 10.0
         threshold: NonNegativeFloat | None = None
         quantile: Annotated[float, Field(ge=0, lt=1)] | None = None
 

@@ -16,13 +16,14 @@ from fedcl.learning.visit import Visit
 
 
 class Lwf(Strategy):
-    """Adds `weight` times the mean Bernoulli KL from the incoming model, which is the teacher."""
+    """Adds the KL from the incoming model: a distilled label counts `weight` times a real one."""
 
     class Options(Settings):
         weight: NonNegativeFloat = 2.0
         labels: Literal["auto", "missing", "all"] = "auto"
 
     options: Options
+    replayable = True
 
     def shapes_training(self, *, adapting: bool) -> bool:
         return adapting and self.options.weight > 0
@@ -34,6 +35,7 @@ class Lwf(Strategy):
         choices["auto"] = missing if missing.any() else visit.learned
         columns = np.flatnonzero(choices[self.options.labels])
         self.distilled = torch.as_tensor(columns, device=visit.device)
+        self.weight = self.options.weight * visit.task.label_weight
         self.teacher = copy.deepcopy(visit.model).eval().requires_grad_(False)
 
     def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:
@@ -41,4 +43,4 @@ class Lwf(Strategy):
             return 0.0
         taught = self.teacher(batch.inputs).float()
         divergence = bernoulli_kl(taught[:, self.distilled], logits[:, self.distilled])
-        return self.options.weight * divergence.mean()
+        return self.weight * divergence.sum(dim=1).mean()

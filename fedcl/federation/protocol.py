@@ -46,6 +46,8 @@ class Identify(Header):
 
 
 class TaskRequest(Header):
+    version: Literal[1] = 1
+    """Raise it when the same request would get another reply, so that no stale step is reused."""
     task: str
     architecture: Architecture
 

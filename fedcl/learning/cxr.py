@@ -26,6 +26,7 @@ _PAPER_WEIGHTS = {"densenet121": "densenet121.tv_in1k"}
 
 class ChestXray(Task):
     vocabulary = CXR_LABELS
+    label_weight = 1 / 14  # At both of the paper's sites, this is the mean over their labels.
 
     def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
         return select_radiographs(cohort, site.select)

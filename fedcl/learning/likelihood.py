@@ -1,8 +1,6 @@
 """The masked Bernoulli likelihood that all tasks share. A NaN target is a masked label."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,15 +11,6 @@ def negative_log_likelihood(logits: Tensor, targets: Tensor) -> Tensor:
         logits, targets.nan_to_num(), reduction="none"
     )
     return torch.where(targets.isnan(), 0, losses).sum(dim=-1)
-
-
-def labels_per_sample(targets: NDArray[np.float32]) -> float:
-    """Dividing by this turns the likelihood into a mean over known labels.
-
-    One constant for a whole data set gives every known label the same weight, whichever samples
-    happen to share its batch.
-    """
-    return np.count_nonzero(~np.isnan(targets)) / len(targets)
 
 
 def bernoulli_kl(teacher_logits: Tensor, student_logits: Tensor) -> Tensor:

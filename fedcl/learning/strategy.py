@@ -46,6 +46,12 @@ class Strategy:
 
     number_sets: ClassVar[str | None] = None
     """The option that a number at the end of the name sets, as in `jt-20`."""
+    replayable: ClassVar[bool] = True
+    """`penalty` runs the same tensor operations at every step, so a CUDA graph may replay it."""
+
+    def __init_subclass__(cls) -> None:
+        if "penalty" in vars(cls) and "replayable" not in vars(cls):
+            cls.replayable = False  # A parent's promise does not cover a new penalty.
 
     def __init__(self, options: Any = None) -> None:
         self.options = options or self.Options()

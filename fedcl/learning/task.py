@@ -26,6 +26,12 @@ class Batch(NamedTuple):
 class Task(ABC):
     vocabulary: ClassVar[tuple[str, ...]]
     """The labels that every model of this task has an output for."""
+    label_weight: ClassVar[float]
+    """What one label's cross-entropy counts for in the loss.
+
+    It is a constant because a mean over each site's own labels would multiply the learning rate
+    at a site that has few of them.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture

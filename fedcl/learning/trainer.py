@@ -8,15 +8,17 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
 
 from fedcl.config.study import VisitSettings
 from fedcl.errors import DivergedError
 from fedcl.hashing import derive_seed
 from fedcl.learning.device import autocast, reproducible
 from fedcl.learning.inference import predict_logits
-from fedcl.learning.likelihood import labels_per_sample, negative_log_likelihood
+from fedcl.learning.likelihood import negative_log_likelihood
+from fedcl.learning.replay import ReplayedStep
 from fedcl.learning.strategy import Strategy
-from fedcl.learning.task import in_batches
+from fedcl.learning.task import Batch, in_batches
 from fedcl.learning.visit import Visit
 from fedcl.learning.weights import load_weights, to_arrays
 from fedcl.parcel import Arrays, Parcel
@@ -83,13 +85,13 @@ def next_learning_rate(losses: Sequence[float], settings: VisitSettings) -> floa
 
 
 def validation_loss(visit: Visit) -> float:
-    """The mean over the known labels of the validation split, without any penalty."""
+    """The training loss on the validation split, without any penalty."""
     settings, samples = visit.settings, visit.validation
     logits = predict_logits(
         visit.task, visit.model, samples, settings.batch_size, settings.precision
     )
     losses = negative_log_likelihood(logits.double(), torch.tensor(samples.targets).double())
-    return float(losses.mean()) / labels_per_sample(samples.targets)
+    return visit.task.label_weight * float(losses.mean())
 
 
 def _train_epoch(
@@ -100,29 +102,35 @@ def _train_epoch(
     order = np.random.default_rng(seed).permutation(len(visit.train))
     groups = in_batches(order, settings.batch_size)
     augmenter = torch.Generator().manual_seed(seed + 1) if settings.augment else None
-    labels = labels_per_sample(visit.train.targets)
-    mixed_precision = autocast(device, settings.precision)
-    loss_sum, penalty_sum = torch.zeros(2, device=device)
+    totals = torch.zeros(2, device=device)
 
+    def backward(batch: Batch) -> None:
+        optimiser.zero_grad()
+        with autocast(device, settings.precision):
+            logits = visit.model(batch.inputs).float()
+            loss = visit.task.label_weight * negative_log_likelihood(logits, batch.targets).mean()
+            penalty: Tensor = sum(
+                (strategy.penalty(batch, logits) for strategy in strategies),
+                start=torch.zeros((), device=device),
+            )
+        (loss + penalty).backward()
+        if visit.max_gradient_norm:
+            clip_grad_norm_(visit.model.parameters(), visit.max_gradient_norm)
+        totals.add_(torch.stack([loss.detach(), penalty.detach()]))
+
+    replayable = device.type == "cuda" and all(strategy.replayable for strategy in strategies)
+    compute_gradients = ReplayedStep(backward) if replayable else backward
     visit.model.train()
     for module in visit.kept_in_eval:
         module.eval()
     with reproducible(seed):
         for step, batch in enumerate(visit.task.batches(visit.train, groups, device, augmenter)):
-            with mixed_precision:
-                logits = visit.model(batch.inputs).float()
-                loss = negative_log_likelihood(logits, batch.targets).mean() / labels
-                penalty: Tensor = sum(
-                    (strategy.penalty(batch, logits) for strategy in strategies),
-                    start=torch.zeros((), device=device),
-                )
-            optimiser.zero_grad()
-            (loss + penalty).backward()
+            compute_gradients(batch)
             optimiser.step()
-            loss_sum += loss.detach()
-            penalty_sum += penalty.detach()
             visit.report((epoch + (step + 1) / len(groups)) / settings.epochs)
-    return float(loss_sum) / len(groups), float(penalty_sum) / len(groups)
+    optimiser.zero_grad()
+    loss, penalty = (totals / len(groups)).tolist()
+    return loss, penalty
 
 
 def _snapshot(

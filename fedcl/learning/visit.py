@@ -14,6 +14,8 @@ from fedcl.learning.task import Task
 from fedcl.parcel import Arrays
 from fedcl.progress import Report, unreported
 
+FROZEN_GRADIENT_NORM = 1.0
+
 
 @dataclass
 class Visit:
@@ -30,6 +32,7 @@ class Visit:
     """What the last site passed on beside the weights, by kind."""
     kept_in_eval: list[nn.Module] = field(default_factory=list)
     """Modules that the trainer leaves in evaluation mode."""
+    max_gradient_norm: float | None = None
     report: Report = unreported
 
     @property
@@ -37,7 +40,11 @@ class Visit:
         return next(self.model.parameters()).device
 
     def freeze_batch_statistics(self) -> None:
-        """Normalise with the incoming running statistics, and leave them as they are."""
+        """Normalise with the incoming running statistics, and leave them as they are.
+
+        Batch statistics are what makes the paper's learning rate stable, so gradients are clipped.
+        """
+        self.max_gradient_norm = FROZEN_GRADIENT_NORM
         self.kept_in_eval += [
             module
             for module in self.model.modules()

@@ -22,6 +22,7 @@ from fedcl.offline import ray_environment
 from fedcl.simulation.nodes import Node
 
 _OBJECT_STORE_BYTES = 1 << 30
+_RAY_SWITCHES = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # Ray warns unless this is set.
 
 
 def run_on_ray(nodes: Sequence[Node], conduct: Callable[[Link], None]) -> None:
@@ -65,7 +66,7 @@ def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
         # Under their private home, workers would find neither the cache nor user-level packages.
         inherited = {CACHE_VARIABLE: str(cache_root()), "PYTHONPATH": os.pathsep.join(sys.path)}
         try:
-            with _environment(private_home | inherited):
+            with _environment(private_home | inherited | _RAY_SWITCHES):
                 ray.init(
                     address="local",
                     num_cpus=cpus,
