@@ -1,6 +1,7 @@
 """Keep Flower, Ray and the model hub from reporting to outside hosts."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,11 +16,18 @@ SILENT_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+# A library that was imported before fedcl has already copied its switch into a constant.
+_READ_AT_IMPORT = [
+    ("flwr.supercore.telemetry", "FLWR_TELEMETRY_ENABLED", "0"),
+    ("ray._private.ray_constants", "ENABLE_RAY_CLUSTER", False),
+]
 
 
 def silence_libraries() -> None:
-    """Must run before Flower or Ray is imported: both read these at import time."""
     os.environ.update(SILENT_ENVIRONMENT)
+    for module, constant, value in _READ_AT_IMPORT:
+        if module in sys.modules:
+            setattr(sys.modules[module], constant, value)
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def write_mimic_cxr(folder: Path, patients: int, seed: int = 0) -> None:
     for patient, number, findings, picture in _studies(patients, generator):
         subject, study = 10_000_000 + patient, 50_000_000 + 10 * patient + number
         # Another machine: a steeper response curve, and more noise.
-        picture = np.clip(picture**1.6 + generator.normal(0, 0.04, picture.shape), 0, 1)
+        picture = np.clip(picture**1.2 + generator.normal(0, 0.02, picture.shape), 0, 1)
         views = {str(generator.choice(["PA", "AP"])): picture}
         if generator.random() < 0.1:
             views["LATERAL"] = picture.T
@@ -106,7 +106,7 @@ def _chest(generator: np.random.Generator) -> _Picture:
 
 
 def _textures() -> dict[str, _Picture]:
-    """Ten shapes, each bright and dark, that all survive mirroring."""
+    """Ten shapes, each bright and dark, that stay distinct when mirrored."""
     y, x = np.mgrid[:_CELL, :_CELL] - (_CELL - 1) / 2
     radius = np.hypot(x, y)
 

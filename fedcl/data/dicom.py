@@ -35,9 +35,7 @@ def decode_dicom(path: Path) -> NDArray[np.float32]:
 
 def _brightness(stored: NDArray[Any], dataset: pydicom.Dataset) -> NDArray[np.float64]:
     """Modality transform, then VOI table or window, then polarity (DICOM PS3.4 N.2)."""
-    for keyword in ("RescaleSlope", "RescaleIntercept", "VOILUTFunction"):
-        if keyword in dataset and dataset[keyword].is_empty:
-            del dataset[keyword]
+    _remove_empty_transforms(dataset)
     values = apply_modality_lut(stored, dataset)
     black, white = values.min(), values.max()
     if dataset.get("VOILUTSequence"):
@@ -55,3 +53,13 @@ def _brightness(stored: NDArray[Any], dataset: pydicom.Dataset) -> NDArray[np.fl
         or dataset.get("PresentationLUTShape") == "INVERSE"
     )
     return np.asarray(1 - brightness if inverted else brightness, dtype=np.float64)
+
+
+def _remove_empty_transforms(dataset: pydicom.Dataset) -> None:
+    """Anonymisers empty attributes without removing them, and pydicom would try to apply them."""
+    for keyword in ("RescaleSlope", "RescaleIntercept", "VOILUTFunction"):
+        if keyword in dataset and dataset[keyword].is_empty:
+            del dataset[keyword]
+    for keyword in ("ModalityLUTSequence", "VOILUTSequence"):
+        if dataset.get(keyword) and not dataset[keyword][0].get("LUTData"):
+            del dataset[keyword]

@@ -2,7 +2,6 @@
 
 import os
 
-import numpy as np
 import pandas as pd
 
 from fedcl.config.site import Selection
@@ -62,4 +61,5 @@ def _view_of_patient(patients: "pd.Series[str]", views: "pd.Series[str]") -> "pd
     """Each patient's more frequent view, so that a PA site and an AP site share no patient."""
     lead = ((views == "pa").astype(int) - (views == "ap")).groupby(patients).transform("sum")
     wins_tie = patient_lots(patients, "view") % 2 == 0
-    return pd.Series(np.where(lead + wins_tie > 0, "pa", "ap"), index=patients.index)
+    prefers_pa: pd.Series[bool] = lead + wins_tie > 0
+    return prefers_pa.map({True: "pa", False: "ap"}).astype(str)

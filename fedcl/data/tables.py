@@ -132,7 +132,8 @@ def _parse(path: Path, lines: Iterator[str], required: Sequence[str]) -> Table:
         raise DataError(f"{path}: more than one column is named {listing(twice)}")
 
     rows: dict[int, list[str]] = {}
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    # Strict, or a stray quote would swallow the rows after it.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             if not "".join(row).strip():

@@ -51,7 +51,7 @@ class ChestXray(Task):
         # timm keeps a pretrained head that happens to have the right size.
         if pretrained and outputs == self._timm_config.num_classes:
             model.reset_classifier(outputs)  # type: ignore[operator]
-        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        return model.to(memory_format=torch.channels_last)
 
     def check(self) -> None:
         name, size = self.architecture.name, self.architecture.image_size

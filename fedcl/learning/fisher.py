@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedcl.learning.likelihood import negative_log_likelihood
 from fedcl.learning.task import Batch, in_batches
@@ -47,7 +48,9 @@ def _vectorised(model: nn.Module, batch: Batch) -> Iterator[tuple[str, Tensor]]:
         return negative_log_likelihood(logits[0], targets)
 
     parameters = {name: value.detach() for name, value in model.named_parameters()}
-    yield from vmap(grad(sample_loss), in_dims=(None, 0, 0))(parameters, *batch).items()
+    with sdpa_kernel(SDPBackend.MATH):  # vmap has no rule for fused attention.
+        gradients = vmap(grad(sample_loss), in_dims=(None, 0, 0))(parameters, *batch)
+    yield from gradients.items()
 
 
 def _one_by_one(model: nn.Module, batch: Batch) -> Iterator[tuple[str, Tensor]]:

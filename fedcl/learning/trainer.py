@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from pydantic import BaseModel
-from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from fedcl.config.study import VisitSettings
@@ -109,10 +108,9 @@ def _train_epoch(
         with autocast(device, settings.precision):
             logits = visit.model(batch.inputs).float()
             loss = visit.task.label_weight * negative_log_likelihood(logits, batch.targets).mean()
-            penalty: Tensor = sum(
-                (strategy.penalty(batch, logits) for strategy in strategies),
-                start=torch.zeros((), device=device),
-            )
+            penalty = torch.zeros((), device=device)
+            for strategy in strategies:
+                penalty = penalty + strategy.penalty(batch, logits)
         (loss + penalty).backward()
         if visit.max_gradient_norm:
             clip_grad_norm_(visit.model.parameters(), visit.max_gradient_norm)

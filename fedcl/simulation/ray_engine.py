@@ -58,10 +58,6 @@ def _find_site(nodes: Sequence[Node], threads: int, context: Context) -> Site:
 def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
     if ray.is_initialized():
         raise FedclError("Ray already runs in this process; call ray.shutdown() or run inline")
-    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
-        raise FedclError(
-            "Ray was imported before fedcl and would listen on the network; import fedcl first"
-        )
     with ray_environment() as private_home:
         # Under their private home, workers would find neither the cache nor user-level packages.
         inherited = {CACHE_VARIABLE: str(cache_root()), "PYTHONPATH": os.pathsep.join(sys.path)}
