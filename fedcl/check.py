@@ -10,6 +10,7 @@ from rich.text import Text
 
 from fedcl.config.site import SiteConfig
 from fedcl.config.study import Architecture
+from fedcl.data.cache import cache_root
 from fedcl.data.splits import SPLITS
 from fedcl.federation.holding import Holding
 from fedcl.learning.tasks import make_task
@@ -39,6 +40,8 @@ def check_site(site: SiteConfig, image_size: int, report: Report = unreported) -
             for split in SPLITS
         },
         "dropped": dict(holding.cohort.dropped),
+        "obstacle": holding.obstacle(seed=0),
+        "cache": str(cache_root()),
     }
 
 
@@ -61,3 +64,6 @@ def print_check(facts: dict[str, Any], console: Console) -> None:
         near = difflib.get_close_matches(label.title(), facts["masked_labels"], n=1, cutoff=0.75)
         advice = f"; if it means {near[0]}, say so under [labels.synonyms]" if near else ""
         say(f"{label!r} is a label of its own{advice}")
+    say(f"Decoded images are kept in {facts['cache']}")
+    if facts["obstacle"]:
+        say(f"A study cannot use this site. {facts['obstacle']}")

@@ -22,7 +22,7 @@ def read(site: SiteConfig) -> Cohort:
         require_file(site.path, *_TABLES),
         required=["Image Index", "Finding Labels", "Patient ID", "View Position"],
     )
-    names, patients = table.unique("Image Index"), table.filled("Patient ID")
+    names, patients = table.unique("Image Index"), table.identifiers("Patient ID")
     files = {
         file.name: str(file)
         for folder in _IMAGE_FOLDERS
@@ -30,7 +30,7 @@ def read(site: SiteConfig) -> Cohort:
     }
     rows = pd.DataFrame(
         {
-            "patient": patients.str.replace(r"^0+\B|\.0$", "", regex=True),
+            "patient": patients,
             "path": [files.get(name) or str(site.path / "images" / name) for name in names],
             "view": table["View Position"],
         }

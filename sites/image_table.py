@@ -34,8 +34,7 @@ def read(site: SiteConfig) -> Cohort:
     folder = str(site.path.parent)
     rows = pd.DataFrame(
         {
-            # Ids that differ only in case are kept together: the safe side for a split.
-            "patient": table.filled("patient_id").str.casefold(),
+            "patient": table.identifiers("patient_id"),
             "path": [
                 os.path.normpath(os.path.join(folder, path))  # noqa: PTH118 (Path is slow)
                 for path in table.unique("path").str.replace("\\", "/")

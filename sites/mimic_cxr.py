@@ -24,7 +24,7 @@ def read(site: SiteConfig) -> Cohort:
     index = read_table(
         require_file(site.path, *_versions("*-metadata"), *_versions("cxr-record-list")), _IDS
     )
-    subjects, studies = index.filled("subject_id"), index.filled("study_id")
+    subjects, studies = index.identifiers("subject_id"), index.identifiers("study_id")
     images = index.unique("dicom_id")
     stems = (
         f"{site.path}/files/p" + subjects.str[:2] + "/p" + subjects + "/s" + studies + "/" + images
@@ -35,7 +35,8 @@ def read(site: SiteConfig) -> Cohort:
         rows["view"] = index["ViewPosition"]
 
     labels = read_table(require_file(site.path, *_versions("*-chexpert")), ["study_id"])
-    by_study = read_chexpert_labels(labels, site).set_axis(pd.Index(labels.unique("study_id")))
+    labels.unique("study_id")
+    by_study = read_chexpert_labels(labels, site).set_axis(pd.Index(labels.identifiers("study_id")))
     cohort = Cohort(index.path, rows, by_study.reindex(studies).set_axis(rows.index))
     cohort = cohort.drop(~studies.isin(by_study.index), "study has no labels")
 

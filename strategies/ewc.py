@@ -36,8 +36,11 @@ class Ewc(Strategy):
         return adapting and self.options.weight > 0
 
     def handover(self, own: Recipe) -> Recipe | None:
+        if not self.options.weight:
+            return None
         settings = self.options.model_dump(include={"decay", "fisher_samples"})
-        return Recipe(method="ewc", settings=settings) if self.options.weight else None
+        # A plug-in built on this class may pass on something else.
+        return own if own.source else Recipe(method="ewc", settings=settings)
 
     def importance(self, fisher: NDArray[np.float32]) -> NDArray[np.float32]:
         return fisher

@@ -53,9 +53,10 @@ def test_a_change_is_noticed_even_with_the_same_size_and_time(paths, decoded, tm
     assert after.digest != before.digest
 
 
-def test_copied_files_keep_the_digest(paths, tmp_path):
+def test_copied_files_keep_the_digest_and_take_no_more_room(paths, tmp_path):
     copies = [shutil.copy(path, f"{path}.copy.png") for path in paths]
     assert cache_images(copies, 16, tmp_path).digest == cache_images(paths, 16, tmp_path).digest
+    assert cache_images(paths, 16, tmp_path).pixel_file.stat().st_size == 3 * 16 * 16 * 2
 
 
 @pytest.mark.parametrize("name", ["pixels", "index"])

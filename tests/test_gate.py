@@ -9,7 +9,7 @@ from fedcl.federation.site import Site
 from fedcl.parcel import Parcel
 from fedcl.simulation import nodes
 
-TRAINED = protocol.Trained(history=())
+TRAINED = protocol.Trained(history=(), labels=())
 
 
 @pytest.mark.parametrize(

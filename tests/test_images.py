@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from PIL import Image
-from pydicom import Dataset
+from pydicom import Dataset, dcmread
+from pydicom.encaps import encapsulate
 from pydicom.uid import (
     JPEG2000Lossless,
+    JPEGBaseline8Bit,
     JPEGLSLossless,
     RLELossless,
     SecondaryCaptureImageStorage,
@@ -34,6 +36,7 @@ def write_dicom(path, pixels, photometric="MONOCHROME2", bits=12, syntax=None, *
         ([0, 1024, 4095], "MONOCHROME1", {"PresentationLUTShape": "INVERSE"}),
         ([4095, 3071, 0], "MONOCHROME2", {}),
         ([4095, 3071, 0], "MONOCHROME2", {"WindowCenter": None, "RescaleSlope": None}),
+        ([4095, 3071, 0], "MONOCHROME2", {"WindowCenter": [0, 0], "WindowWidth": [0, 0]}),
         (np.array([[2047, 1023, -2048]], np.int16), "MONOCHROME2", {}),
     ],
 )
@@ -49,13 +52,36 @@ def test_rescale_then_window_then_invert(tmp_path):
     np.testing.assert_allclose(decode_image(path), [[1, 0.8, 0]], atol=1e-6)
 
 
-def test_a_voi_table_wins_over_a_window(tmp_path):
+@pytest.mark.parametrize(("stated", "actual"), [(12, 12), (8, 8), (16, 12), (12, 16)])
+@pytest.mark.parametrize("form", ["US", "OW"])
+def test_a_voi_table_wins_over_a_window_whatever_its_depth(stated, actual, form, tmp_path):
+    entries = np.rint(np.linspace(0, 2**actual - 1, 1001)).astype("<u2")
     table = Dataset()
-    table.add_new("LUTDescriptor", "US", [3, 10, 12])
-    table.add_new("LUTData", "US", [0, 819, 4095])
+    table.add_new("LUTDescriptor", "US", [1001, 10, stated])
+    table.add_new("LUTData", form, entries.tolist() if form == "US" else entries.tobytes())
     attributes = {"VOILUTSequence": [table], "WindowCenter": 0, "WindowWidth": 2}
-    path = write_dicom(tmp_path / "a.dcm", [0, 11, 500], **attributes)
-    np.testing.assert_allclose(decode_image(path), [[0, 0.2, 1]], atol=1e-6)
+    path = write_dicom(tmp_path / "a.dcm", [0, 210, 810, 4000], **attributes)
+    np.testing.assert_allclose(decode_image(path), [[0, 0.2, 0.8, 1]], atol=1e-3)
+
+
+def test_a_window_that_hides_the_picture_is_an_error(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", [0, 50, 100], WindowCenter=3000, WindowWidth=10)
+    with pytest.raises(DataError, match=r"a\.dcm: .*one shade"):
+        decode_image(path)
+
+
+def test_a_cut_jpeg_stream_in_a_whole_dicom_file_is_an_error(tmp_path):
+    Image.fromarray(PICTURE).save(tmp_path / "a.jpg")
+    stream = (tmp_path / "a.jpg").read_bytes()
+    dataset = dcmread(write_dicom(tmp_path / "a.dcm", PICTURE, bits=8, syntax=RLELossless))
+    dataset.file_meta.TransferSyntaxUID = JPEGBaseline8Bit
+    for name, kept in [("whole.dcm", stream), ("cut.dcm", stream[: len(stream) // 2])]:
+        dataset.PixelData = encapsulate([kept])
+        dataset.save_as(tmp_path / name)
+    whole = decode_image(tmp_path / "whole.dcm")
+    np.testing.assert_allclose(whole, decode_image(tmp_path / "a.jpg"), atol=0.01)
+    with pytest.raises(DataError, match=r"cut\.dcm: .*cut short"):
+        decode_image(tmp_path / "cut.dcm")
 
 
 def test_a_16_bit_png_is_not_clipped(tmp_path):

@@ -165,6 +165,14 @@ def test_views_are_filtered_and_counted(tmp_path):
     assert len(cohort_of(table, select={"view": "any"}).rows) == 5
 
 
+def test_views_and_ids_as_hospitals_spell_them(tmp_path):
+    views = ["Chest PA", "ap_mobile", "Postero-Anterior", "AP oblique", "left lateral", "AP/PA"]
+    table = write_table(tmp_path, view=views, Edema=[1] * 6, patient_id=["007", "8.0", *"Aabc"])
+    cohort = cohort_of(table)
+    assert cohort.dropped == {"lateral view": 1, "other view": 2}
+    assert cohort.rows["patient"].tolist() == ["7", "8", "a"]
+
+
 def test_an_image_table_aligns_labels_by_name_and_synonym(tmp_path):
     columns = {
         "pleural_effusion": ["Yes", "no"],
@@ -192,7 +200,10 @@ def test_a_blank_in_an_image_table_is_masked_unless_the_site_says_otherwise(tmp_
     [
         ({"Edema": [1, "maybe"]}, r"column 'Edema' holds values other .*line 3 \('maybe'\)"),
         ({"Edema": [1, 2]}, "line 3"),
-        ({"Edema": [1, ""]}, "only positives and blanks"),
+        ({"Edema": [1, -1, ""]}, "positives and blanks but no 0"),
+        ({"Edema": [1, 0], "patient_id": ["007", "7"]}, "spells one number in several ways"),
+        ({"Edema": [1, 0], "patient_id": ["1", "N/A"]}, "holds no id: line 3"),
+        ({"Edema": [1, 0], "patient_id": ["1", "1.23457E+11"]}, "a spreadsheet has rounded"),
         ({"Edema": [1, 0], "patient_id": [1, ""]}, "'patient_id' is empty: line 3"),
         ({"Edema": [1, 0], "path": ["0.png", "./0.png"]}, "listed more than once"),
         ({"Edema": [1, 0], "path": ["x.png", "y.png"]}, r"none of its images exists.*x\.png"),

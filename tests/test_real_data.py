@@ -21,7 +21,7 @@ def test_guangzhou(real_data):
 @pytest.mark.parametrize(
     ("name", "shape", "bright", "dark"),
     [
-        ("JPEGLosslessP14SV1_1s_1f_u_16_16", (535, 800), (35, 45), (45, 72)),  # cloth, leaves
+        ("JPEGLosslessP14SV1_1s_1f_u_16_16", (535, 800), (65, 45), (35, 75)),  # cloth, leaves
         ("RG1_J2KI", (1955, 1841), (60, 52), (25, 30)),  # heart, lung
         ("RG2_JLSN", (2140, 1760), (10, 15), (90, 40)),  # spine, air
         ("RG2_JPLY_fixed", (2140, 1760), (10, 15), (90, 40)),

@@ -35,11 +35,12 @@ def scripted(strategy):
 
 
 def test_backward_and_forward_transfer():
-    summary = scripted("finetune")[2].summary
+    results = scripted("finetune")[2]
+    summary = results.summary
     np.testing.assert_allclose(summary["auroc"], [0.65, 0.75, 0.90])
     np.testing.assert_allclose(summary["bwt"], [-0.15, -0.10, np.nan])
     np.testing.assert_allclose(summary["fwt"], [np.nan, 0.10, 0.10])
-    assert summary["bwt"].mean() == pytest.approx(-0.125)
+    assert results.overall["bwt"].item() == pytest.approx(-0.125)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_the_terminal_marks_privilege_and_how_many_labels_a_mean_covers():
     study, _, results = scripted("jt-20")
     console = Console(file=io.StringIO(), width=80)
     print_comparison(results, study, console)
-    assert console.file.getvalue().count("jt-20 (privileged)") == 3
+    assert console.file.getvalue().count("jt-20 (privileged)") == 4
     assert console.file.getvalue().count("1 of 3 labels") == 3
 
 
@@ -69,4 +70,5 @@ def test_table_1_has_the_initial_column_stars_and_text_as_text():
         "finetune": "0.6500",
     }
     assert table["label"].tolist()[1:4] == ["x|<b>a", "Hernia*", "Average"]
+    assert table["finetune"][3] == "0.6500 (1 of 3 labels)"
     assert r"| x\|\<b\>a |" in table1_markdown(table, "test")

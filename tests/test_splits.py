@@ -48,11 +48,6 @@ def test_a_supplied_split_that_overlaps_is_refused():
         split_of([0, 1, 1, 2], supplied=["train", "train", "test", "train"])
 
 
-def test_too_few_patients_are_refused():
-    with pytest.raises(DataError, match="none of its 2 patients is left for training"):
-        split_of([0, 0, 1])
-
-
 def test_a_smaller_draw_is_part_of_a_larger_one():
     patients = pd.Series(np.repeat(np.arange(50), 2).astype(str))
     small, large = (draw_patients(patients, count, "share", 0) for count in (10, 30))

@@ -14,6 +14,8 @@ from filelock import FileLock
 from helpers import TINY_MODEL, run, saved_weights, write_sites, write_table_site
 from sklearn.metrics import roc_auc_score
 
+from fedcl.check import check_site
+from fedcl.config.site import SiteConfig
 from fedcl.data.images import decode_image
 from fedcl.errors import ConfigError, FedclError
 from fedcl.federation import site as site_module
@@ -229,6 +231,59 @@ def test_sites_cut_from_one_data_set_must_not_share_patients(sites, tmp_path):
     with pytest.raises(ConfigError, match="'cut0' and 'cut1' share 30 patients"):
         run(tmp_path, cut({"labels": ["Edema"]}, {"labels": ["Mass"]}), ["finetune"])
     assert len(run(tmp_path, cut({"part": [1, 2]}, {"part": [2, 2]}), ["finetune"]).summary) == 2
+
+
+def test_two_tables_over_one_image_folder_must_not_share_patients(tmp_path):
+    site = write_table_site(tmp_path, "a")
+    table = pd.read_csv(site["path"])
+    table[:31].to_csv(site["path"], index=False)
+    table[31:].to_csv(tmp_path / "a/rest.csv", index=False)
+    rest = site | {"name": "rest", "path": str(tmp_path / "a/rest.csv")}
+    with pytest.raises(ConfigError, match="'a' and 'rest' share 1 patients"):
+        run(tmp_path / "out", [site, rest], ["finetune"])
+
+
+def test_a_site_that_is_too_small_can_be_checked_but_not_studied(tmp_path):
+    site = write_table_site(tmp_path, "a", patients=2)
+    facts = check_site(SiteConfig(**site), 32)
+    assert (facts["samples"], "too few patients (2)" in facts["obstacle"]) == (4, True)
+    with pytest.raises(SiteFailedError, match=r"too few patients \(2\)"):
+        run(tmp_path / "out", [site], ["finetune"])
+
+
+def test_a_label_without_training_values_is_not_learned(tmp_path):
+    site = write_table_site(tmp_path, "a")
+    table = with_splits(site)
+    table.assign(Mass=table["Mass"].where(table["split"] == "test")).to_csv(
+        site["path"], index=False
+    )
+    final = run(tmp_path / "out", [site], ["finetune"]).final.set_index("label")
+    assert final["auroc"].isna().to_dict() == {"Edema": False, "Mass": True, "macro": False}
+
+
+def test_a_reply_that_was_lost_is_not_trained_again(sites, tmp_path, monkeypatch):
+    def full_disk(parcel, path):
+        if parcel.meta.get("reply") == "trained":
+            raise OSError("no space")
+        save(parcel, path)
+
+    save = Parcel.save
+    with monkeypatch.context() as patch:
+        patch.setattr(Parcel, "save", full_disk)
+        with pytest.raises(OSError, match="no space"):
+            run(tmp_path, sites[:1], ["finetune"])
+    monkeypatch.delattr("fedcl.learning.trainer._train_epoch")
+    assert len(run(tmp_path, sites[:1], ["finetune"]).history) == 2
+    assert not list((tmp_path / "sites/a").iterdir())
+
+
+def test_editing_a_plug_in_makes_its_steps_stale(sites, exchanges, tmp_path, monkeypatch):
+    settings = {"strategy": {"crash": {"trigger": str(tmp_path / "absent")}}}
+    run(tmp_path / "out", sites[:2], ["crash"], **settings)
+    (tmp_path / "edited.py").write_text("# other code")
+    monkeypatch.setattr("lab_plugins.__file__", str(tmp_path / "edited.py"))
+    run(tmp_path / "out", sites[:2], ["crash"], **settings)
+    assert asked(exchanges, "train") == ["a", "b", "b"]
 
 
 def test_a_folder_in_use_or_with_other_files_is_refused(sites, finished, tmp_path):

@@ -35,7 +35,9 @@ class Selection(Settings):
     part: tuple[PositiveInt, PositiveInt] | None = None
 
     @model_validator(mode="after")
-    def _part_exists(self) -> Self:
+    def _makes_sense(self) -> Self:
+        if self.one_view_per_patient and self.view not in ("pa", "ap"):
+            raise ValueError('one_view_per_patient needs view = "PA" or "AP"')
         if self.part and self.part[0] > self.part[1]:
             raise ValueError("part = [k, n] is the k-th of n parts, so k cannot exceed n")
         return self

@@ -1,6 +1,6 @@
 """Each image is decoded once, into a memory-mapped file that stays at the site.
 
-The cache is append-only. A changed file gets a new slot, so a study that is still reading the old
+The cache is append-only. A changed picture gets a new slot, so a study that still reads the old
 one is undisturbed, and an interrupted fill keeps what it finished.
 """
 
@@ -9,9 +9,8 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import platformdirs
@@ -21,7 +20,7 @@ from numpy.typing import NDArray
 from fedcl.data.images import decode_image
 from fedcl.errors import DataError, listing
 from fedcl.hashing import digest
-from fedcl.progress import Report, unreported
+from fedcl.progress import Report, reporting, unreported
 
 CACHE_VARIABLE = "FEDCL_CACHE_DIR"
 FORMAT = 1  # Raise it whenever decoding changes.
@@ -69,69 +68,78 @@ def cache_images(
     paths: Sequence[str], size: int, source: Path, report: Report = unreported
 ) -> CachedImages:
     folder = cache_folder("images", str(source), size)
-    pixel_file, index_file = folder / "pixels", folder / "index"
     signatures = [file_signature(path) for path in paths]
-    with FileLock(folder / "lock"):
-        records = _recover(pixel_file, index_file, size)
-        cached = {record[:_HASH_BYTES] for record in records}
-        new = [pair for pair in zip(signatures, paths, strict=True) if pair[0] not in cached]
-        records += _append(new, pixel_file, index_file, size, report)
+    with (
+        FileLock(folder / "lock"),
+        (folder / "pixels").open("ab") as pixels,
+        (folder / "index").open("a+b") as index,
+    ):
+        store = _PictureStore(pixels, index, size)
+        files = dict(zip(signatures, paths, strict=True))
+        store.add([file for file in files.items() if file[0] not in store.picture_of], report)
 
-    slot_of = {record[:_HASH_BYTES]: slot for slot, record in enumerate(records)}
-    slots = [slot_of[signature] for signature in signatures]
-    content = hashlib.sha256(b"".join(records[slot][_HASH_BYTES:] for slot in slots))
-    return CachedImages(pixel_file, size, np.array(slots, dtype=np.intp), content.hexdigest())
+    pictures = [store.picture_of[signature] for signature in signatures]
+    slots = np.array([store.slot_of[picture] for picture in pictures], dtype=np.intp)
+    content = hashlib.sha256(b"".join(pictures)).hexdigest()
+    return CachedImages(folder / "pixels", size, slots, content)
 
 
 def _hash(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:_HASH_BYTES]
 
 
-def _recover(pixel_file: Path, index_file: Path, size: int) -> list[bytes]:
-    """Cut both files back to the images that are whole in each, and return their records."""
-    image_bytes = size * size * PIXEL.itemsize
-    with pixel_file.open("ab") as pixels, index_file.open("ab") as index:
-        count = min(pixels.tell() // image_bytes, index.tell() // _RECORD_BYTES)
-        pixels.truncate(count * image_bytes)
-        index.truncate(count * _RECORD_BYTES)
-    content = index_file.read_bytes()
-    return [content[at : at + _RECORD_BYTES] for at in range(0, len(content), _RECORD_BYTES)]
+class _PictureStore:
+    """The index pairs file signatures with picture hashes; each new hash takes the next slot."""
 
+    def __init__(self, pixels: BinaryIO, index: BinaryIO, size: int) -> None:
+        """Cuts both files back to the pictures that are whole in each."""
+        self._pixels, self._index, self._size = pixels, index, size
+        self.picture_of: dict[bytes, bytes] = {}
+        self.slot_of: dict[bytes, int] = {}
+        picture_bytes = size * size * PIXEL.itemsize
+        whole_pictures, kept = pixels.tell() // picture_bytes, 0
+        index.seek(0)
+        while len(record := index.read(_RECORD_BYTES)) == _RECORD_BYTES:
+            signature, picture = record[:_HASH_BYTES], record[_HASH_BYTES:]
+            if picture not in self.slot_of and len(self.slot_of) == whole_pictures:
+                break
+            self._note(signature, picture)
+            kept += _RECORD_BYTES
+        pixels.truncate(len(self.slot_of) * picture_bytes)
+        index.truncate(kept)
 
-def _decode(path: str, size: int) -> bytes | DataError:
-    try:
-        return decode_image(Path(path), size).astype(PIXEL).tobytes()
-    except DataError as error:
-        # A new error, as the traceback would keep the failed image in memory.
-        return DataError(str(error))
+    def add(self, files: Sequence[tuple[bytes, str]], report: Report) -> None:
+        problems = []
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_DECODERS)) as decoders:
+            for start in reporting(range(0, len(files), _IMAGES_PER_COMMIT), report):
+                signatures, paths = zip(*files[start : start + _IMAGES_PER_COMMIT], strict=True)
+                records = []
+                for signature, image in zip(
+                    signatures, decoders.map(self._decode, paths), strict=True
+                ):
+                    if isinstance(image, str):
+                        problems.append(image)
+                        continue
+                    picture = _hash(image)
+                    if picture not in self.slot_of:
+                        self._pixels.write(image)
+                    self._note(signature, picture)
+                    records.append(signature + picture)
+                # Pixels reach the disk before the index that vouches for them.
+                self._pixels.flush()
+                os.fsync(self._pixels.fileno())
+                self._index.write(b"".join(records))
+                self._index.flush()
+        if problems:
+            raise DataError(listing(problems, "\n"))
 
+    def _note(self, signature: bytes, picture: bytes) -> None:
+        self.picture_of[signature] = picture
+        self.slot_of.setdefault(picture, len(self.slot_of))
 
-def _append(
-    new: list[tuple[bytes, str]], pixel_file: Path, index_file: Path, size: int, report: Report
-) -> list[bytes]:
-    records: list[bytes] = []
-    problems = []
-    with (
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_DECODERS)) as decoders,
-        pixel_file.open("ab") as pixels,
-        index_file.open("ab") as index,
-    ):
-        for start in range(0, len(new), _IMAGES_PER_COMMIT):
-            signatures, paths = zip(*new[start : start + _IMAGES_PER_COMMIT], strict=True)
-            committed = len(records)
-            images = decoders.map(partial(_decode, size=size), paths)
-            for signature, image in zip(signatures, images, strict=True):
-                if isinstance(image, DataError):
-                    problems.append(image)
-                else:
-                    pixels.write(image)
-                    records.append(signature + _hash(image))
-            # Pixels reach the disk before the index that vouches for them.
-            pixels.flush()
-            os.fsync(pixels.fileno())
-            index.write(b"".join(records[committed:]))
-            index.flush()
-            report((start + len(paths)) / len(new))
-    if problems:
-        raise DataError(listing(problems, "\n"))
-    return records
+    def _decode(self, path: str) -> bytes | str:
+        """The pixels, or what is wrong with the file."""
+        try:
+            return decode_image(Path(path), self._size).astype(PIXEL).tobytes()
+        except DataError as error:
+            return str(error)

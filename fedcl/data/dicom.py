@@ -6,15 +6,26 @@ from typing import Any
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom.pixels.processing import apply_modality_lut, apply_voi, apply_windowing
+from pydicom.encaps import get_frame
+from pydicom.errors import InvalidDicomError
+from pydicom.pixels.processing import apply_modality_lut, apply_windowing
+from pydicom.uid import JPEGTransferSyntaxes
 
 from fedcl.data.images import refuse_oversized
 
+_END_OF_IMAGE = b"\xff\xd9"
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
+def open_dicom(path: Path | str, **options: Any) -> pydicom.Dataset:
+    try:
+        return pydicom.dcmread(path, **options)
+    except InvalidDicomError:
+        raise ValueError("it lacks the DICOM file header, and is not named .png or .jpg") from None
+
+
 def decode_dicom(path: Path) -> NDArray[np.float32]:
-    dataset = pydicom.dcmread(path, defer_size="1 MB")
+    dataset = open_dicom(path, defer_size="1 MB")
     if "PixelData" not in dataset:
         raise ValueError("it holds no pixel data")
     refuse_oversized(dataset.Columns, dataset.Rows)
@@ -23,6 +34,8 @@ def decode_dicom(path: Path) -> NDArray[np.float32]:
     if dataset.BitsStored > 16 or dataset.PhotometricInterpretation == "PALETTE COLOR":
         raise ValueError("palette colour and more than 16 bits a pixel are not supported")
 
+    _refuse_cut_stream(dataset)
+
     stored = dataset.pixel_array
     levels = 2**dataset.BitsStored
     if stored.ndim == 3:
@@ -30,7 +43,32 @@ def decode_dicom(path: Path) -> NDArray[np.float32]:
     lowest = -levels // 2 if dataset.PixelRepresentation else 0
     # Transforming every possible value once is far cheaper than transforming every pixel.
     brightness = _brightness(np.arange(lowest, lowest + levels), dataset).astype(np.float32)
+    darkest, brightest = int(stored.min()) - lowest, int(stored.max()) - lowest
+    if darkest < brightest and np.ptp(brightness[darkest : brightest + 1]) == 0:
+        raise ValueError("its window or lookup table turns the whole picture into one shade")
     return brightness.take(stored.astype(np.int32) - lowest if lowest else stored, mode="clip")
+
+
+def _refuse_cut_stream(dataset: pydicom.Dataset) -> None:
+    """The JPEG decoder would fill in the missing part without a word."""
+    if dataset.file_meta.TransferSyntaxUID in JPEGTransferSyntaxes:
+        frame = get_frame(dataset.PixelData, 0, number_of_frames=1)
+        if _END_OF_IMAGE not in frame[len(frame.rstrip(b"\0")) // 2 :]:
+            raise ValueError("its compressed picture is cut short")
+
+
+def _voi_table(dataset: pydicom.Dataset) -> tuple[NDArray[Any], int]:
+    """The entries, and the input that the first stands for.
+
+    pydicom's own lookup wraps around when an 8-bit table has more than 256 entries.
+    """
+    item = dataset.VOILUTSequence[0]
+    entries, first, _ = item.LUTDescriptor
+    if not isinstance(item.LUTData, bytes):
+        return np.array(item.LUTData, ndmin=1), first
+    word = "<u2" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+    is_packed = len(item.LUTData) < 2 * (entries or 2**16)
+    return np.frombuffer(item.LUTData, "u1" if is_packed else word)[: entries or None], first
 
 
 def _brightness(stored: NDArray[Any], dataset: pydicom.Dataset) -> NDArray[np.float64]:
@@ -39,9 +77,11 @@ def _brightness(stored: NDArray[Any], dataset: pydicom.Dataset) -> NDArray[np.fl
     values = apply_modality_lut(stored, dataset)
     black, white = values.min(), values.max()
     if dataset.get("VOILUTSequence"):
-        values = apply_voi(np.rint(values).astype(np.int64), dataset)
-        black, white = 0, 2 ** dataset.VOILUTSequence[0].LUTDescriptor[2] - 1
-    elif dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None:
+        table, first = _voi_table(dataset)
+        values = table.take(np.rint(values).astype(np.int64) - first, mode="clip")
+        # Descriptors often misstate the depth of their entries.
+        black, white = 0, 2 ** int(table.max()).bit_length() - 1
+    elif np.ravel(dataset.get("WindowWidth") or 0)[0] and dataset.get("WindowCenter") is not None:
         values = apply_windowing(values, dataset)
         black, white = apply_windowing(np.array([-np.inf, np.inf]), dataset)
     if black == white:

@@ -4,10 +4,10 @@ import io
 from pathlib import Path
 
 import pandas as pd
-import pydicom
 from pydicom.multival import MultiValue
 
 from fedcl.data.cache import cache_folder, file_signature
+from fedcl.data.dicom import open_dicom
 from fedcl.errors import DataError, listing
 from fedcl.storage import write_atomically
 
@@ -49,7 +49,7 @@ def read_headers(paths: "pd.Series[str]", source: Path) -> pd.DataFrame:
 
 
 def _read_header(path: str) -> list[str]:
-    dataset = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=list(ATTRIBUTES))
+    dataset = open_dicom(path, stop_before_pixels=True, specific_tags=list(ATTRIBUTES))
     if "PhotometricInterpretation" not in dataset:
         raise ValueError("it is cut short or holds no image")
     values = (dataset.get(attribute) or "" for attribute in ATTRIBUTES)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedcl.config.site import SiteConfig
-from fedcl.data.tables import Table, name_key
+from fedcl.data.tables import BLANKS, Table, name_key
 from fedcl.errors import DataError, listing
 
 MACRO = "macro"
@@ -64,7 +64,6 @@ _WORDS = {
     **dict.fromkeys(["no", "n", "false", "negative"], 0.0),
     "uncertain": _UNCERTAIN,
 }
-_BLANKS = ["", "na", "n/a", "#n/a", "nan", "null"]
 _POLICY = {"zeros": 0.0, "ones": 1.0, "mask": np.nan}
 
 
@@ -119,22 +118,21 @@ def read_label_columns(
     for label, name in select_labels(names, site, table.path).items():
         column = table[name]
         values = column.map({text: _value(text) for text in column.unique()}).astype(float)
-        is_blank = column.str.lower().isin(_BLANKS)
+        is_blank = column.str.lower().isin(BLANKS)
         table.refuse(
             values.isna() & ~is_blank,
             column,
             "holds values other than 1, 0, -1, yes, no or blank "
             "(if it is no finding, list the findings in [select] labels)",
         )
-        policy = site.labels.blank or blank
-        values = values.replace(_UNCERTAIN, _POLICY[site.labels.uncertain])
-        values = values.mask(is_blank, _POLICY[policy])
-        if site.labels.blank is None and is_blank.any() and set(values.dropna()) == {1}:
+        no_negatives = (values == 1).any() and not (values == 0).any()
+        if blank == "mask" and site.labels.blank is None and is_blank.any() and no_negatives:
             raise DataError(
-                f"{table.path}: column {name!r} holds only positives and blanks; say what a blank "
-                'means with blank = "zeros" or blank = "mask" under [labels]'
+                f"{table.path}: column {name!r} has positives and blanks but no 0; say what a "
+                'blank means with blank = "zeros" or blank = "mask" under [labels]'
             )
-        targets[label] = values
+        values = values.replace(_UNCERTAIN, _POLICY[site.labels.uncertain])
+        targets[label] = values.mask(is_blank, _POLICY[site.labels.blank or blank])
     return pd.DataFrame(targets, dtype=np.float32)
 
 

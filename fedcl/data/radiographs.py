@@ -1,6 +1,7 @@
 """Choosing which of a data set's radiographs a site uses."""
 
 import os
+import re
 
 import pandas as pd
 
@@ -13,10 +14,12 @@ FRONTAL = "frontal"
 """The view of an image that is frontal, but not known to be PA or AP."""
 
 _LATERAL = "lateral"
-_VIEWS = {
-    **{view: view for view in ("pa", "ap", FRONTAL)},
-    **dict.fromkeys(["lateral", "lat", "ll", "rl", "xtable lateral"], _LATERAL),
-    **dict.fromkeys(["ap supine", "ap erect", "ap portable", "ap horizontal"], "ap"),
+_VIEW_PATTERNS = {  # The first that matches a whole word decides.
+    _LATERAL: "lateral|lat|ll|rl",
+    "": r"obl\w*|decub\w*|axial|lordotic|[lr][ap]o|[lr]ld|ap pa|pa ap",
+    "pa": "pa|postero ?anterior",
+    "ap": "ap|antero ?posterior",
+    FRONTAL: FRONTAL,
 }
 
 
@@ -43,10 +46,10 @@ def _select_view(cohort: Cohort, select: Selection) -> Cohort:
             return cohort
         raise DataError(f"{cohort.source}: [select] view needs a view column, and there is none")
 
-    stated = cohort.rows["view"].str.lower()
-    views = stated.map(_VIEWS)
+    stated = cohort.rows["view"]
+    views = stated.map({text: _view(text) for text in stated.unique()})
     drops = {"lateral view": views == _LATERAL, "unknown view": stated == ""}
-    drops["other view"] = views.isna()
+    drops["other view"] = views == ""
     if select.view != FRONTAL:
         drops["view not selected"] = views != select.view
         if select.one_view_per_patient:
@@ -55,6 +58,12 @@ def _select_view(cohort: Cohort, select: Selection) -> Cohort:
     for reason, unwanted in drops.items():
         cohort = cohort.drop(unwanted, reason)
     return cohort
+
+
+def _view(text: str) -> str:
+    words = re.sub(r"[\W_]+", " ", text.lower())
+    found = (view for view, form in _VIEW_PATTERNS.items() if re.search(rf"\b({form})\b", words))
+    return next(found, "")
 
 
 def _view_of_patient(patients: "pd.Series[str]", views: "pd.Series[str]") -> "pd.Series[str]":

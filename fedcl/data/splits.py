@@ -61,11 +61,6 @@ def assign_splits(cohort: Cohort, settings: SplitSettings, seed: int) -> "pd.Ser
                 count = round(share * pool.nunique())
             drawn = draw_patients(pool, max(count, 1), split, settings.seed, repeat)
             splits.loc[pool.index[drawn]] = split
-    if not (splits == TRAIN).any():
-        raise DataError(
-            f"{cohort.source}: none of its {total} patients is left for training "
-            "after the validation and test splits"
-        )
     return splits
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from fedcl.errors import DataError, listing
 
 SEPARATORS = ",;\t|"
+BLANKS = ["", "na", "n/a", "#n/a", "nan", "null"]
 HEADER_SEARCH_LINES = 50
 MAX_TABLE_CHARACTERS = 1 << 30
 
@@ -51,6 +52,19 @@ class Table:
         column = self.filled(name)
         self.refuse(column.duplicated(keep=False), column, "repeats a value")
         return column
+
+    def identifiers(self, name: str) -> "pd.Series[str]":
+        """Ids that stay the same when a spreadsheet changes their case, zeros or decimals."""
+        column = self.filled(name)
+        spelled = column.str.casefold()
+        self.refuse(spelled.isin(BLANKS), column, "holds no id")
+        rounded = spelled.str.fullmatch(r"\d([.,]\d+)?e\+\d+")
+        self.refuse(rounded, column, "holds ids that a spreadsheet has rounded")
+        ids = spelled.str.replace(r"^0*(\d+)(?:[.,]0+)?$", r"\1", regex=True)
+        spellings = ids[~spelled.duplicated()]
+        ambiguous = spellings.duplicated(keep=False).reindex(ids.index, fill_value=False)
+        self.refuse(ambiguous, column, "spells one number in several ways, for one id or several")
+        return ids
 
     def refuse(self, bad: "pd.Series[bool]", column: "pd.Series[str]", cause: str) -> None:
         """Raise if any row is `bad`, naming its line and its value in `column`."""

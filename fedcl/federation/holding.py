@@ -12,7 +12,7 @@ import pandas as pd
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort, Reader
 from fedcl.data.samples import Samples
-from fedcl.data.splits import assign_splits, draw_patients, patient_lots
+from fedcl.data.splits import SPLITS, TRAIN, assign_splits, draw_patients, patient_lots
 from fedcl.data.tables import name_key
 from fedcl.errors import DataError
 from fedcl.hashing import digest
@@ -44,6 +44,16 @@ class Holding:
 
     def splits(self, seed: int) -> "pd.Series[str]":
         return assign_splits(self.cohort, self.site.split, seed)
+
+    def obstacle(self, seed: int) -> str | None:
+        """Why a study cannot use this site, if it cannot."""
+        splits = self.splits(seed)
+        if (splits == TRAIN).sum() >= 2 and splits.nunique() == len(SPLITS):
+            return None
+        return (
+            f"{self.cohort.source}: too few patients ({self.cohort.rows['patient'].nunique()}) "
+            "to leave two training samples beside the validation and test splits"
+        )
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from fedcl.config.study import Study
 from fedcl.data.labels import label_order
-from fedcl.data.tables import name_key
 from fedcl.federation import protocol
 from fedcl.federation.plan import Plan, PlannedVisit
 from fedcl.federation.protocol import Description, Link, SiteFailedError
@@ -116,7 +115,8 @@ class VisitLoop:
             incoming_digest = Parcel({"weights": weights}).digest
             training, *later_steps = self._steps(plan, seed, visit)
             key, trained = self._perform(training, {"weights": weights, **carried}, learned)
-            weights, learned = trained.arrays["weights"], self._learned(learned, visit)
+            weights, outcome = trained.arrays["weights"], protocol.Trained(**trained.meta)
+            learned = tuple(label for label in self.labels if label in learned + outcome.labels)
 
             scores = {}
             for step in later_steps:
@@ -134,15 +134,10 @@ class VisitLoop:
                 learned,
                 incoming_digest,
                 Parcel({"weights": weights}).digest,
-                protocol.Trained.model_validate(trained.meta).history,
+                outcome.history,
                 scores,
                 partial(self._store.weights, key),
             )
-
-    def _learned(self, before: tuple[str, ...], visit: PlannedVisit) -> tuple[str, ...]:
-        met = (label for site in visit.stop.sources for label in self.sites[site].labels)
-        keys = {name_key(label) for label in (*before, *met)}
-        return tuple(label for label in self.labels if name_key(label) in keys)
 
     def _perform(
         self, step: Step, arrays: Mapping[str, Arrays], learned: tuple[str, ...]

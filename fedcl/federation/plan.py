@@ -8,7 +8,7 @@ from fedcl.errors import ConfigError, suggestion
 from fedcl.federation.protocol import POOL
 from fedcl.hashing import digest
 from fedcl.learning.strategy import Recipe, Stop, Strategy
-from fedcl.plugins import load_plugin
+from fedcl.plugins import load_plugin, source_digest
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ def _recipe(name: str, study: Study) -> Recipe:
             raise ConfigError(f"[strategy.{name}]: its name sets {kind.number_sets}") from None
         method, settings[kind.number_sets] = numbered[1], float(numbered[2])
     options = kind.Options.parse(settings, origin=f"[strategy.{name}]")
-    return Recipe(method=method, settings=options.model_dump(mode="json"))
+    return Recipe(
+        method=method, settings=options.model_dump(mode="json"), source=source_digest(kind)
+    )
 
 
 def _plan(name: str, study: Study) -> Plan:

@@ -113,6 +113,8 @@ class Description(Header):
 class Trained(Header):
     reply: Literal["trained"] = "trained"
     history: tuple[Epoch, ...]
+    labels: tuple[str, ...]
+    """Those that the training split had values for."""
 
 
 class PassedOn(Header):

@@ -1,6 +1,7 @@
 """A site: it answers the server's requests from its own data."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import nn
 from fedcl.config.site import SiteConfig
 from fedcl.data.samples import Samples, pool_samples
 from fedcl.data.splits import TRAIN, VALIDATION
-from fedcl.errors import DivergedError
+from fedcl.errors import DataError, DivergedError
 from fedcl.federation import protocol
 from fedcl.federation.gate import Outgoing, RefusedError, through_gate
 from fedcl.federation.holding import Holding
@@ -60,13 +61,15 @@ class Site:
                     return self._evaluate(request, task, model)
                 visit = self._visit(request, task, model, parcel)
                 if isinstance(request, protocol.Train):
-                    return self._train(request, visit, self.state.checkpoint(parcel.digest))
+                    return self._train(request, visit, parcel.digest)
                 return self._pass_on(request, visit)
         finally:
             self.state.end()
 
     def _describe(self, task: Task) -> Outgoing:
         holding = self._holding(self.name, task)
+        if obstacle := holding.obstacle(seed=0):
+            raise DataError(obstacle)
         cohort = holding.cohort
         description = protocol.Description(
             fingerprint=holding.fingerprint,
@@ -79,10 +82,12 @@ class Site:
         )
         return Outgoing(description)
 
-    def _train(self, request: protocol.Train, visit: Visit, checkpoint: Path) -> Outgoing:
-        weights, history = train(visit, [recipe.build() for recipe in request.recipes], checkpoint)
-        checkpoint.unlink()
-        trained = protocol.Trained(history=tuple(history))
+    def _train(self, request: protocol.Train, visit: Visit, step: str) -> Outgoing:
+        strategies = [recipe.build() for recipe in request.recipes]
+        with self.state.checkpoint(step) as checkpoint:
+            weights, history = train(visit, strategies, checkpoint)
+        taught = compress(request.labels, np.isfinite(visit.train.targets).sum(axis=0))
+        trained = protocol.Trained(history=tuple(history), labels=tuple(taught))
         return Outgoing(trained, {"weights": weights}, _shapes(visit.model))
 
     def _pass_on(self, request: protocol.PassOn, visit: Visit) -> Outgoing:
@@ -100,7 +105,7 @@ class Site:
         # An output that was never trained predicts nothing, so it gets no score.
         targets = np.where(np.isin(request.labels, request.learned), samples.targets, np.nan)
         scores = score_labels(
-            [label for label, is_own in zip(request.labels, own, strict=True) if is_own],
+            list(compress(request.labels, own)),
             targets[:, own],
             logits.numpy()[:, own],
             samples.patients,

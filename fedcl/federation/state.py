@@ -2,6 +2,8 @@
 
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -26,8 +28,21 @@ class SiteState:
     def end(self) -> None:
         self._progress.unlink(missing_ok=True)
 
-    def checkpoint(self, step: str) -> Path:
-        return self.folder / f"checkpoint-{step[:32]}.safetensors"
+    @contextmanager
+    def checkpoint(self, step: str) -> Iterator[Path]:
+        """Where a visit saves its epochs. The last finished one stays, as a reply can be lost."""
+        path, finished = (
+            self.folder / f"{kind}-{step[:32]}" for kind in ("checkpoint", "finished")
+        )
+        if finished.exists():
+            finished.replace(path)
+        yield path
+        self.forget_finished()
+        path.replace(finished)
+
+    def forget_finished(self) -> None:
+        for path in self.folder.glob("finished-*"):
+            path.unlink()
 
     def record_error(self, error: Exception) -> None:
         with self.log.open("a", encoding="utf-8", errors="backslashreplace") as log:

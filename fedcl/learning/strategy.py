@@ -34,6 +34,8 @@ class Recipe(Settings):
 
     method: str
     settings: dict[str, Any]
+    source: str | None = None
+    """A digest of a plug-in's code, so that editing it makes its stored steps stale."""
 
     def build(self) -> "Strategy":
         kind: type[Strategy] = load_plugin("strategy", self.method)

@@ -26,7 +26,15 @@ from fedcl.storage import write_atomically
 FORMAT = 1
 _MANIFEST = "run.json"
 _RESULTS = (
-    *("metrics.csv", "summary.csv", "final.csv", "history.csv", "table1.csv", "table1.md"),
+    *(
+        "metrics.csv",
+        "summary.csv",
+        "overall.csv",
+        "final.csv",
+        "history.csv",
+        "table1.csv",
+        "table1.md",
+    ),
     *("figure1.png", "figure1.svg", "models"),
 )
 _PACKAGES = {"fedcl", "flwr", "ray", "torch", "timm", "numpy", "pandas", "pydicom", "pillow"}
@@ -93,6 +101,7 @@ class RunFolder:
         files: dict[str, bytes | str] = {
             "metrics.csv": metrics,
             "summary.csv": results.summary.to_csv(index=False),
+            "overall.csv": results.overall.to_csv(index=False),
             "final.csv": results.final.to_csv(index=False),
             "history.csv": results.history.to_csv(index=False),
             "table1.csv": table.to_csv(index=False),

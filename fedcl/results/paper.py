@@ -30,15 +30,22 @@ def table1(results: Results, plans: Sequence[Plan]) -> pd.DataFrame:
         rows = results.final[results.final["strategy"] == plan.strategy]
         columns[marked(plan.strategy, plan.privileged)] = rows
 
-    cells = {}
-    for title, rows in columns.items():
-        spread = rows.groupby(["site", "label"], sort=False)["auroc"].agg(["mean", "std"])
-        texts = [with_deviation(mean, sd, ".4f") for mean, sd in spread.to_numpy()]
-        cells[title] = pd.Series(texts, spread.index)
+    cells = {title: _column(rows) for title, rows in columns.items()}
     table = pd.DataFrame(cells).reset_index()
     label = table["label"]
     starred = label.mask(label.duplicated(keep=False), label + "*")
     return table.assign(label=starred.mask(label == MACRO, "Average"))
+
+
+def _column(rows: pd.DataFrame) -> "pd.Series[str]":
+    spread = rows.groupby(["site", "label"], sort=False)["auroc"].agg(["mean", "std"])
+    texts = pd.Series(
+        [with_deviation(mean, sd, ".4f") for mean, sd in spread.to_numpy()], spread.index
+    )
+    for site, means in spread["mean"].drop(MACRO, level="label").groupby("site"):
+        if 0 < means.count() < len(means):
+            texts[site, MACRO] += f" ({means.count()} of {len(means)} labels)"
+    return texts
 
 
 def table1_markdown(table: pd.DataFrame, split: str) -> str:
@@ -64,25 +71,14 @@ def figure1(results: Results) -> dict[str, bytes]:
         .mean()
         .reset_index()
     )
-    backward, forward = (by_label.dropna(subset=measure) for measure in ("bwt", "fwt"))
-    backward_groups = {
-        (marked(str(strategy), bool(privileged)), bool(privileged)): rows["bwt"]
-        for (strategy, privileged), rows in backward.groupby(["strategy", "privileged"], sort=False)
-    }
-    forward_groups = {}
-    for site, at_site in forward.groupby("site", sort=False):
-        # At the second site all strategies arrive with the same model.
-        if (at_site.groupby("label")["fwt"].nunique() == 1).all() and not at_site[
-            "privileged"
-        ].all():
-            forward_groups[str(site), False] = at_site.drop_duplicates("label")["fwt"]
-    if len(forward_groups) < forward["site"].nunique():
-        forward_groups = {
-            (marked(str(strategy), bool(privileged)), bool(privileged)): rows["fwt"]
-            for (strategy, privileged), rows in forward.groupby(
-                ["strategy", "privileged"], sort=False
-            )
-        }
+    backward_groups, forward_groups = (
+        _by_strategy(by_label, measure) for measure in ("bwt", "fwt")
+    )
+    forward = by_label.dropna(subset="fwt")
+    # With two sites, all strategies reach the second with the same model.
+    if (forward.groupby(["site", "label"])["fwt"].nunique() == 1).all():
+        once = forward.sort_values("privileged", kind="stable").drop_duplicates(["site", "label"])
+        forward_groups = _by_strategy(once.assign(strategy=once["site"]), "fwt")
 
     widths = [max(len(groups), 2) for groups in (backward_groups, forward_groups)]
     images = {}
@@ -100,6 +96,11 @@ def figure1(results: Results) -> dict[str, bytes]:
     return images
 
 
+def _by_strategy(rows: pd.DataFrame, measure: str) -> dict[tuple[str, bool], pd.Series]:
+    groups = rows.dropna(subset=measure).groupby(["strategy", "privileged"], sort=False)
+    return {(str(name), bool(privileged)): group[measure] for (name, privileged), group in groups}
+
+
 def _panel(axes: Axes, groups: dict[tuple[str, bool], pd.Series], title: str, unit: str) -> None:
     for place, ((_, privileged), values) in enumerate(groups.items()):
         colour = _COLOURS[privileged]
@@ -111,12 +112,8 @@ def _panel(axes: Axes, groups: dict[tuple[str, bool], pd.Series], title: str, un
     if not groups:
         axes.text(0.5, 0.7, "needs two visits", ha="center", transform=axes.transAxes)
     axes.axhline(0, color="0.5", linewidth=0.8, zorder=0)
-    names = [name.replace(" (", "\n(") for name, _ in groups]
-    axes.set_xticks(
-        range(len(groups)),
-        names,
-        size=9,
-        rotation=30 if any(len(part) > 12 for name in names for part in name.split("\n")) else 0,
-    )
+    names = [marked(*group).replace(" (", "\n(") for group in groups]
+    is_crowded = any(len(name) > 12 for name, _ in groups)
+    axes.set_xticks(range(len(groups)), names, size=9, rotation=30 * is_crowded)
     axes.set(title=title, ylabel=unit, xlim=(-0.6, max(len(groups), 1) - 0.4))
     axes.spines[["top", "right"]].set_visible(False)

@@ -24,6 +24,8 @@ class Results:
     """The final model's scores and the transfer, by strategy, seed, site and label."""
     summary: pd.DataFrame
     """The macro rows of `final`, as means and deviations over seeds."""
+    overall: pd.DataFrame
+    """The same, after a mean over the sites where a measure is defined."""
     history: pd.DataFrame
     """The losses of every epoch."""
 
@@ -46,7 +48,7 @@ def tabulate(visits: Sequence[VisitResult]) -> Results:
     final = pd.concat(
         [frame for _, route in routes for frame in _final_scores(list(route))], ignore_index=True
     )
-    return Results(metrics, final, _summarise(final), history)
+    return Results(metrics, final, _summarise(final), _overall(final), history)
 
 
 def final_visits(route: Sequence[VisitResult]) -> dict[str, VisitResult]:
@@ -88,12 +90,20 @@ def _final_scores(route: Sequence[VisitResult]) -> Iterator[pd.DataFrame]:
         yield pd.DataFrame(place | {"seed": last.seed}, index=frame.index).join(frame)
 
 
+def _over_seeds(final: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    macro = final[final["label"] == MACRO]
+    seeds = macro.groupby([*keys, "seed"], sort=False)[MEASURES].mean().groupby(keys, sort=False)
+    return seeds.mean().join(seeds.std().add_suffix("_sd")).assign(seeds=seeds.size())
+
+
+def _overall(final: pd.DataFrame) -> pd.DataFrame:
+    return _over_seeds(final, ["strategy", "privileged"]).reset_index()
+
+
 def _summarise(final: pd.DataFrame) -> pd.DataFrame:
     keys = ["strategy", "site", "privileged"]
-    macro = final[final["label"] == MACRO].groupby(keys, sort=False)
     labels = final[final["label"] != MACRO].groupby([*keys, "seed"], sort=False)["auroc"]
-    summary = macro[MEASURES].mean().join(macro[MEASURES].std().add_suffix("_sd"))
-    summary["seeds"] = macro.size()
+    summary = _over_seeds(final, keys)
     summary["labels_scored"] = labels.count().groupby(keys).min()
     summary["labels"] = labels.size().groupby(keys).max()
     return summary.reset_index()

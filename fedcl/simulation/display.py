@@ -14,10 +14,12 @@ from rich.text import Text
 
 from fedcl.config.study import Study
 from fedcl.data.splits import TRAIN, VALIDATION
+from fedcl.errors import listing
 from fedcl.federation.loop import Step, Watcher
 from fedcl.federation.protocol import POOL, Description
 from fedcl.federation.state import SiteState
 from fedcl.hashing import digest
+from fedcl.learning.tasks import make_task
 from fedcl.results.terminal import sites_table
 from fedcl.results.wording import marked
 
@@ -33,6 +35,7 @@ class Display(Watcher):
     def __init__(self, study: Study, states: Mapping[str, SiteState], console: Console) -> None:
         self._study, self._states, self._console = study, states, console
         self._costs: dict[str, float] = {}
+        self.reused = 0
         self._done = self._seconds = 0.0
         self._current: tuple[str, str, float, float] | None = None
 
@@ -62,6 +65,10 @@ class Display(Watcher):
 
     def planned(self, sites: Mapping[str, Description], steps: Sequence[Step]) -> None:
         self._console.print(sites_table(sites))
+        vocabulary = make_task(self._study.task, self._study.model.architecture).vocabulary
+        for name, site in sites.items():
+            if own := [label for label in site.labels if label not in vocabulary]:
+                self._print(f"{name} has labels of its own: {listing(own)}")
         self._costs = {_identity(step): self._cost(step, sites) for step in steps}
 
     @contextmanager
@@ -77,7 +84,8 @@ class Display(Watcher):
             self._print(f"{_title(step)} took {_clock(seconds)}  {self._status()[1]}")
 
     def finished(self, step: Step) -> None:
-        self._costs.pop(_identity(step), None)
+        if self._costs.pop(_identity(step), None) is not None:
+            self.reused += 1
 
     def _cost(self, step: Step, sites: Mapping[str, Description]) -> float:
         if step.action == "evaluate":

@@ -17,7 +17,8 @@ from fedcl.results.folder import RunFolder
 from fedcl.results.tables import Results, tabulate
 from fedcl.results.terminal import print_comparison
 from fedcl.simulation.display import Display
-from fedcl.simulation.nodes import Node, make_nodes, refuse_shared_patients, run_inline
+from fedcl.simulation.nodes import Node, make_nodes, run_inline
+from fedcl.simulation.overlap import refuse_shared_patients
 
 
 def run_study(
@@ -58,6 +59,10 @@ def run_study(
             raise
         results = tabulate(visits)
         earlier = folder.publish(study, plans, sites, visits, results)
+        for state in states.values():
+            state.forget_finished()
+    if display.reused:
+        console.print(f"{display.reused} steps were reused from earlier runs in this folder.")
     print_comparison(results, study, console)
     if earlier:
         console.print(
