@@ -40,6 +40,7 @@ def check_site(site: SiteConfig, image_size: int, report: Report = unreported) -
             for split in SPLITS
         },
         "dropped": dict(holding.cohort.dropped),
+        "ignored_columns": list(holding.cohort.ignored_columns),
         "obstacle": holding.obstacle(seed=0),
         "cache": str(cache_root()),
     }
@@ -64,6 +65,8 @@ def print_check(facts: dict[str, Any], console: Console) -> None:
         near = difflib.get_close_matches(label.title(), facts["masked_labels"], n=1, cutoff=0.75)
         advice = f"; if it means {near[0]}, say so under [labels.synonyms]" if near else ""
         say(f"{label!r} is a label of its own{advice}")
+    if ignored := ", ".join(facts["ignored_columns"]):
+        say(f"Columns that hold no label values, and are ignored: {ignored}")
     say(f"Decoded images are kept in {facts['cache']}")
     if facts["obstacle"]:
         say(f"A study cannot use this site. {facts['obstacle']}")

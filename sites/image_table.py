@@ -10,7 +10,7 @@ from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
 from fedcl.data.dicom_headers import read_headers
 from fedcl.data.images import is_dicom
-from fedcl.data.labels import read_label_columns
+from fedcl.data.labels import is_finding, read_label_columns
 from fedcl.data.radiographs import FRONTAL, drop_missing_files
 from fedcl.data.splits import read_split_column
 from fedcl.data.tables import name_key, read_table
@@ -43,11 +43,14 @@ def read(site: SiteConfig) -> Cohort:
     )
     if site.split.official and table.optional("split") is not None:
         rows["split"] = read_split_column(table)
-    findings = [name for name in table.cells.columns if name_key(name) not in _NOT_FINDINGS]
+    others = [name for name in table.cells.columns if name_key(name) not in _NOT_FINDINGS]
+    findings = [name for name in others if is_finding(table[name], site)]
     targets = read_label_columns(table, findings, site, blank="mask")
+    ignored = tuple(name for name in others if name not in findings)
+    cohort = Cohort(table.path, rows, targets, ignored_columns=ignored)
     if (views := table.optional(*_VIEW_COLUMNS)) is not None:
-        return Cohort(table.path, rows.assign(view=views), targets)
-    return _with_dicom_views(Cohort(table.path, rows, targets))
+        return replace(cohort, rows=rows.assign(view=views))
+    return _with_dicom_views(cohort)
 
 
 def _with_dicom_views(cohort: Cohort) -> Cohort:

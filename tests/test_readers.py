@@ -179,7 +179,8 @@ def test_an_image_table_aligns_labels_by_name_and_synonym(tmp_path):
         "Lungenentzündung": ["1,0", "0,0"],
         "TB": [True, False],
     }
-    table = write_table(tmp_path, age=[40, 50], **columns)
+    table = write_table(tmp_path, age=[40, 50], Remarks=["seen", "no"], row=[1, 2], **columns)
+    assert cohort_of(table).ignored_columns == ("Remarks", "row")
     targets = cohort_of(table, labels={"synonyms": {"lungenentzündung": "pneumonia"}}).targets
     assert list(targets) == ["Effusion", "Pneumonia", "TB"]
     np.testing.assert_array_equal(targets, [[1, 1, 1], [0, 0, 0]])

@@ -1,6 +1,7 @@
 """The site file: what a hospital says about its own data."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
@@ -9,6 +10,7 @@ from fedcl.config.base import AnchoredPath, Settings
 
 
 def _usable_as_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w([\w .-]{0,62}\w)?", name):
         raise ValueError(
             f"{name!r} cannot name a folder; use up to 64 letters, digits, spaces, '.', '_' or "

@@ -24,6 +24,7 @@ class Cohort:
     rows: pd.DataFrame
     targets: pd.DataFrame
     dropped: Mapping[str, int] = field(default_factory=dict)
+    ignored_columns: tuple[str, ...] = ()
 
     def drop(self, unwanted: "pd.Series[bool]", reason: str) -> Self:
         """Leave rows out and count them. `reason` leaves the site, so it quotes no data."""

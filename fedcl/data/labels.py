@@ -110,6 +110,18 @@ def select_labels(names: Iterable[str], site: SiteConfig, origin: object) -> dic
     return selected
 
 
+def is_finding(column: "pd.Series[str]", site: SiteConfig) -> bool:
+    """By its name or, for a name that nobody has declared, by most of its values."""
+    key = name_key(canonical_label(str(column.name), site))
+    declared = (*site.labels.synonyms.values(), *(site.select.labels or ()))
+    if key in _CANONICAL or key in map(name_key, declared):
+        return True
+    counts = column[~column.str.lower().isin(BLANKS)].value_counts()
+    return bool(
+        2 * counts[[not np.isnan(_value(text)) for text in counts.index]].sum() > counts.sum()
+    )
+
+
 def read_label_columns(
     table: Table, names: Iterable[str], site: SiteConfig, blank: Literal["zeros", "mask"]
 ) -> pd.DataFrame:

@@ -46,7 +46,7 @@ def _select_view(cohort: Cohort, select: Selection) -> Cohort:
             return cohort
         raise DataError(f"{cohort.source}: [select] view needs a view column, and there is none")
 
-    stated = cohort.rows["view"]
+    stated = cohort.rows["view"].str.normalize("NFKC")
     views = stated.map({text: _view(text) for text in stated.unique()})
     drops = {"lateral view": views == _LATERAL, "unknown view": stated == ""}
     drops["other view"] = views == ""

@@ -4,6 +4,7 @@ import csv
 import gzip
 import itertools
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ MAX_TABLE_CHARACTERS = 1 << 30
 
 def name_key(name: str) -> str:
     """What is left of a name without letter case, spacing, dots, dashes and underscores."""
-    return re.sub(r"[\s_.-]+", "", name.casefold())
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Table:
     def identifiers(self, name: str) -> "pd.Series[str]":
         """Ids that stay the same when a spreadsheet changes their case, zeros or decimals."""
         column = self.filled(name)
-        spelled = column.str.casefold()
+        spelled = column.str.normalize("NFKC").str.casefold()
         self.refuse(spelled.isin(BLANKS), column, "holds no id")
         rounded = spelled.str.fullmatch(r"\d([.,]\d+)?e\+\d+")
         self.refuse(rounded, column, "holds ids that a spreadsheet has rounded")
