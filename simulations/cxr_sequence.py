@@ -61,6 +61,8 @@ def demo_study(folder: Path) -> dict[str, Any]:
         "strategies": ["finetune", "jt-100", "ewc", "lwf"],
         "model": {"name": "test_resnet", "image_size": 64, "pretrained": False},
         "training": {"epochs": 14, "later_epochs": 6, "learning_rate": 0.2, "plateau_patience": 2},
+        # A small network that starts from nothing needs more room to learn the second site.
+        "strategy": {"ewc": {"weight": 10}},
     }
 
 

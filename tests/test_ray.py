@@ -75,7 +75,8 @@ def marked_sites(folder):
 
 
 def survivors(processes):
-    _, alive = psutil.wait_procs(processes, timeout=30)
+    # After a SIGKILL, two idle agents of Ray's spend a minute trying to report it.
+    _, alive = psutil.wait_procs(processes, timeout=120)
     return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
@@ -117,7 +118,8 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_result(stop, tm
     training = {"epochs": 1, "later_epochs": 30, "plateau_patience": 30}
     study = write_study(tmp_path, sites, ["ewc"], training=training)
     command = [sys.executable, "-m", "fedcl", "run", study, "--out", out]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    log = tmp_path / "log"
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         deadline = time.monotonic() + 300
         while not list(out.glob("sites/b/checkpoint-*")):
             assert process.poll() is None
@@ -126,8 +128,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_result(stop, tm
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(stop)
         assert process.wait(60) != 0
-        assert not survivors(children)
-        assert b"Traceback" not in process.stderr.read()
+    assert "Traceback" not in log.read_text()
     assert not (out / "metrics.csv").exists()
 
     resumed = python(*command[1:], "--engine", "inline")
@@ -136,6 +137,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_result(stop, tm
     run(tmp_path / "whole", sites, ["ewc"], training=training)
     assert saved_weights(out, "ewc") == saved_weights(tmp_path / "whole", "ewc")
     assert (out / "metrics.csv").read_text() == (tmp_path / "whole/metrics.csv").read_text()
+    assert not survivors(children)
 
 
 def test_memory_is_flat_over_three_rounds_of_six_sites(tmp_path, monkeypatch):

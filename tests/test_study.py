@@ -1,6 +1,7 @@
 """Whole studies, in one process."""
 
 import json
+from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def test_the_run_folder_follows_the_contract(finished):
     assert (finished / "models/disjoint-seed0/b/model.safetensors").exists()
     manifest = json.loads((finished / "run.json").read_text())
     assert manifest["strategies"]["lwf"]["parts"][0]["settings"]["weight"] == 2
-    assert manifest["versions"]["torch"] == torch.__version__.split("+")[0]
+    assert manifest["versions"]["torch"] == version("torch")
 
 
 def test_every_strategy_gives_its_own_model(finished):

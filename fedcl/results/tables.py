@@ -13,7 +13,7 @@ from fedcl.federation.loop import VisitResult
 
 CHANCE = 0.5
 MEASURES = ["auroc", "auprc", "bwt", "fwt"]
-POOLED = "all sites pooled"
+POOLED = "all sites (privileged)"
 
 
 @dataclass(frozen=True)
