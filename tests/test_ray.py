@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -119,7 +120,12 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_result(stop, tm
     study = write_study(tmp_path, sites, ["ewc"], training=training)
     command = [sys.executable, "-m", "fedcl", "run", study, "--out", out]
     log = tmp_path / "log"
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+    # Under a shell's background job, the child would inherit an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, stdout=file, stderr=file, preexec_fn=listen) as process,
+    ):
         deadline = time.monotonic() + 300
         while not list(out.glob("sites/b/checkpoint-*")):
             assert process.poll() is None
