@@ -22,7 +22,7 @@ def check_site(site: SiteConfig, image_size: int, report: Report = unreported) -
     task = make_task("cxr", Architecture.parse({"image_size": image_size}, origin="check"))
     holding = Holding(site, task, report)
     patients, targets = holding.cohort.rows["patient"], holding.cohort.targets
-    splits = holding.splits(seed=0)
+    splits = holding.reference_splits
     return {
         "name": site.name,
         "reader": site.reader,
@@ -41,7 +41,7 @@ def check_site(site: SiteConfig, image_size: int, report: Report = unreported) -
         },
         "dropped": dict(holding.cohort.dropped),
         "ignored_columns": list(holding.cohort.ignored_columns),
-        "obstacle": holding.obstacle(seed=0),
+        "obstacle": holding.obstacle(),
         "cache": str(cache_root()),
     }
 

@@ -30,7 +30,7 @@ class Lwf(Strategy):
 
     def prepare(self, visit: Visit) -> None:
         # An output that no site has trained is noise, so only learned ones are distilled.
-        missing = visit.learned & np.isnan(visit.train.targets).all(axis=0)
+        missing = visit.learned & ~visit.train.labelled
         choices = {"missing": missing, "all": visit.learned}
         choices["auto"] = missing if missing.any() else visit.learned
         columns = np.flatnonzero(choices[self.options.labels])

@@ -27,6 +27,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def labelled(self) -> NDArray[np.bool_]:
+        """For each label, whether any sample has a value for it."""
+        return np.asarray(~np.isnan(self.targets).all(axis=0))
+
     def subset(self, chosen: NDArray[Any]) -> Self:
         return replace(
             self,

@@ -39,15 +39,16 @@ class Holding:
     def __init__(self, site: SiteConfig, task: Task, report: Report = unreported) -> None:
         self.site = site
         self.cohort = read_cohort(site, task)
-        self.splits(seed=0)  # A bad split is refused before hours of decoding, not after.
+        # Drawn first, so that a bad split is refused before hours of decoding, not after.
+        self.reference_splits = self.splits(seed=0)
         self._inputs, self._inputs_digest = task.load_inputs(self.cohort, report)
 
     def splits(self, seed: int) -> "pd.Series[str]":
         return assign_splits(self.cohort, self.site.split, seed)
 
-    def obstacle(self, seed: int) -> str | None:
+    def obstacle(self) -> str | None:
         """Why a study cannot use this site, if it cannot."""
-        splits = self.splits(seed)
+        splits = self.reference_splits
         if (splits == TRAIN).sum() >= 2 and splits.nunique() == len(SPLITS):
             return None
         return (
@@ -62,7 +63,7 @@ class Holding:
         return digest(
             self._inputs_digest,
             self.cohort.rows["patient"].tolist(),
-            self.splits(seed=0).tolist(),
+            self.reference_splits.tolist(),
             self.site.split.model_dump(),
             targets.columns.tolist(),
             hashlib.sha256(targets.fillna(-1).to_numpy(np.int8).tobytes()).hexdigest(),

@@ -68,7 +68,7 @@ class Site:
 
     def _describe(self, task: Task) -> Outgoing:
         holding = self._holding(self.name, task)
-        if obstacle := holding.obstacle(seed=0):
+        if obstacle := holding.obstacle():
             raise DataError(obstacle)
         cohort = holding.cohort
         description = protocol.Description(
@@ -76,7 +76,7 @@ class Site:
             labels=tuple(cohort.targets.columns),
             samples=len(cohort.rows),
             patients=cohort.rows["patient"].nunique(),
-            split_samples=holding.splits(seed=0).value_counts().to_dict(),
+            split_samples=holding.reference_splits.value_counts().to_dict(),
             dropped=dict(cohort.dropped),
             device=find_device().type,
         )
@@ -86,7 +86,7 @@ class Site:
         strategies = [recipe.build() for recipe in request.recipes]
         with self.state.checkpoint(step) as checkpoint:
             weights, history = train(visit, strategies, checkpoint)
-        taught = compress(request.labels, np.isfinite(visit.train.targets).sum(axis=0))
+        taught = compress(request.labels, visit.train.labelled)
         trained = protocol.Trained(history=tuple(history), labels=tuple(taught))
         return Outgoing(trained, {"weights": weights}, _shapes(visit.model))
 

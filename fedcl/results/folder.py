@@ -26,16 +26,16 @@ from fedcl.storage import write_atomically
 FORMAT = 1
 _MANIFEST = "run.json"
 _RESULTS = (
-    *(
-        "metrics.csv",
-        "summary.csv",
-        "overall.csv",
-        "final.csv",
-        "history.csv",
-        "table1.csv",
-        "table1.md",
-    ),
-    *("figure1.png", "figure1.svg", "models"),
+    "metrics.csv",
+    "summary.csv",
+    "overall.csv",
+    "final.csv",
+    "history.csv",
+    "table1.csv",
+    "table1.md",
+    "figure1.png",
+    "figure1.svg",
+    "models",
 )
 _PACKAGES = {"fedcl", "flwr", "ray", "torch", "timm", "numpy", "pandas", "pydicom", "pillow"}
 

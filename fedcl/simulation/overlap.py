@@ -27,7 +27,8 @@ def refuse_shared_patients(study: Study) -> None:
         for patient, trait in _traits(cohort):
             if (owner := owners.setdefault(trait, site.name)) != site.name:
                 shared.setdefault(owner, set()).add(patient)
-        for owner, patients in shared.items():
+        if shared:
+            owner, patients = next(iter(shared.items()))
             raise ConfigError(
                 f"sites {owner!r} and {site.name!r} share {len(patients)} patients of {site.path}. "
                 "Give each patient to one site: under [select], part = [k, n] does, and so does "
