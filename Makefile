@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint bench install
 
 demo: $(INSTALLED)
 	$(BIN)/python simulations/cxr_sequence.py
@@ -14,7 +14,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p fedcl
-	$(BIN)/mypy simulations
+	$(BIN)/mypy simulations benchmarks
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/icu.py
 
 install: $(INSTALLED)
 

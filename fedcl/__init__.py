@@ -7,13 +7,18 @@ from fedcl.offline import silence_libraries
 
 silence_libraries()
 
-__all__ = ["Study", "run_study"]
+__all__ = ["Study", "predict", "run_study"]
 
 if TYPE_CHECKING:
     from fedcl.config.study import Study
+    from fedcl.prediction import predict
     from fedcl.simulation.run import run_study
 else:
-    _HOMES = {"Study": "fedcl.config.study", "run_study": "fedcl.simulation.run"}
+    _HOMES = {
+        "Study": "fedcl.config.study",
+        "predict": "fedcl.prediction",
+        "run_study": "fedcl.simulation.run",
+    }
 
     def __getattr__(name: str) -> object:
         """Imported on first use, so that `fedcl --help` does not wait for torch."""

@@ -1,6 +1,7 @@
 """What a site holds, read as training would read it. It is shown at the site and never sent."""
 
 import difflib
+from collections.abc import Iterator
 from typing import Any
 
 from rich import box
@@ -8,18 +9,30 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fedcl.config.models import ImageArchitecture, SeriesModel
 from fedcl.config.site import SiteConfig
-from fedcl.config.study import Architecture
+from fedcl.config.study import Study
 from fedcl.data.cache import cache_root
+from fedcl.data.cohort import Cohort
+from fedcl.data.reader import find_reader
 from fedcl.data.splits import SPLITS
 from fedcl.federation.holding import Holding
 from fedcl.learning.tasks import make_task
 from fedcl.progress import Report, unreported
 
+LATE_HOUR = 36
 
-def check_site(site: SiteConfig, image_size: int, report: Report = unreported) -> dict[str, Any]:
-    """Decodes every image, which finds bad files and fills the cache for that size."""
-    task = make_task("cxr", Architecture.parse({"image_size": image_size}, origin="check"))
+
+def check_site(
+    site: SiteConfig, image_size: int, report: Report = unreported, study: Study | None = None
+) -> dict[str, Any]:
+    """Reads every file, which finds the bad ones and fills the cache."""
+    if study:
+        task = make_task(study.model.architecture)
+    elif find_reader(site).task == "icu":
+        task = make_task(SeriesModel())
+    else:
+        task = make_task(ImageArchitecture.parse({"image_size": image_size}, origin="check"))
     holding = Holding(site, task, report)
     patients, targets = holding.cohort.rows["patient"], holding.cohort.targets
     splits = holding.reference_splits
@@ -43,6 +56,22 @@ def check_site(site: SiteConfig, image_size: int, report: Report = unreported) -
         "ignored_columns": list(holding.cohort.ignored_columns),
         "obstacle": holding.obstacle(),
         "cache": str(cache_root()),
+    } | (_measurements(holding.cohort) if task.name == "icu" else {})
+
+
+def _measurements(cohort: Cohort) -> dict[str, Any]:
+    measured, events = cohort.measured, cohort.events
+    medians = events.groupby("variable", observed=False)["value"].median()
+    present = measured[measured.any(axis=1)].to_dict("index")
+    late = events["stay"][events["hour"] >= LATE_HOUR].nunique()
+    return {
+        "variables": {
+            name: {**counts, "median": float(medians.at[name]) if counts["values"] else None}
+            for name, counts in present.items()
+        },
+        "missing_variables": list(measured.index[measured["values"] == 0]),
+        "masked_values": int(measured["masked"].sum()),
+        "stays_ending_early": len(cohort.rows) - late,
     }
 
 
@@ -60,13 +89,41 @@ def print_check(facts: dict[str, Any], console: Console) -> None:
         known = facts["known"][label]
         table.add_row(Text(label), f"{positives:,}", f"{known:,}", f"{positives / known:.1%}")
     console.print(table)
-    say(f"Masked here: {', '.join(facts['masked_labels']) or 'none'}")
+    if "variables" in facts:
+        console.print(_variables_table(facts["variables"]))
+    for line in _notes_on_stays(facts) if "variables" in facts else _notes_on_images(facts):
+        say(line)
+    if facts["obstacle"]:
+        say(f"A study cannot use this site. {facts['obstacle']}")
+
+
+def _notes_on_images(facts: dict[str, Any]) -> Iterator[str]:
+    yield f"Masked here: {', '.join(facts['masked_labels']) or 'none'}"
     for label in facts["own_labels"]:
         near = difflib.get_close_matches(label.title(), facts["masked_labels"], n=1, cutoff=0.75)
         advice = f"; if it means {near[0]}, say so under [labels.synonyms]" if near else ""
-        say(f"{label!r} is a label of its own{advice}")
+        yield f"{label!r} is a label of its own{advice}"
     if ignored := ", ".join(facts["ignored_columns"]):
-        say(f"Columns that hold no label values, and are ignored: {ignored}")
-    say(f"Decoded images are kept in {facts['cache']}")
-    if facts["obstacle"]:
-        say(f"A study cannot use this site. {facts['obstacle']}")
+        yield f"Columns that hold no label values, and are ignored: {ignored}"
+    yield f"Decoded images are kept in {facts['cache']}"
+
+
+def _variables_table(variables: dict[str, dict[str, Any]]) -> Table:
+    counts = ["stays", "values", "converted", "masked"]
+    table = Table("variable", "median", *counts, box=box.SIMPLE_HEAD)
+    for name, facts in variables.items():
+        median = "" if facts["median"] is None else f"{facts['median']:.4g}"
+        table.add_row(Text(name), median, *(f"{facts[count]:,}" for count in counts))
+    return table
+
+
+def _notes_on_stays(facts: dict[str, Any]) -> Iterator[str]:
+    yield f"Variables that this site lacks: {', '.join(facts['missing_variables']) or 'none'}"
+    if ignored := ", ".join(facts["ignored_columns"]):
+        yield f"Names that are no variable, and are ignored: {ignored}"
+    if early := facts["stays_ending_early"]:
+        yield (
+            f"{early:,} stays have no measurement from hour {LATE_HOUR} on. If they had ended by "
+            "then, they give their outcome away and should be left out."
+        )
+    yield f"The measurements are kept in {facts['cache']}"

@@ -25,9 +25,10 @@ class DivergedError(FedclError):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or all of them."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(word.casefold(), choices, n=1)
+    spellings = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), spellings, n=1)
     if nearest:
-        return f"did you mean {nearest[0]!r}?"
+        return f"did you mean {spellings[nearest[0]]!r}?"
     return f"known: {', '.join(choices) or 'none'}"
 
 

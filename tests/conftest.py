@@ -7,6 +7,8 @@ import torch
 from hypothesis import settings
 
 import fedcl  # noqa: F401 (silences Flower and Ray before any test imports them)
+from fedcl.federation.site import Site
+from fedcl.parcel import Parcel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -34,3 +36,17 @@ def real_data():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def exchanges(monkeypatch):
+    """(site, request, reply) for every message."""
+    seen, handle = [], Site.handle
+
+    def recording(site, message):
+        reply = handle(site, message)
+        seen.append((site.name, Parcel.from_bytes(message), Parcel.from_bytes(reply)))
+        return reply
+
+    monkeypatch.setattr(Site, "handle", recording)
+    return seen

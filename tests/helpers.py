@@ -12,8 +12,9 @@ from PIL import Image
 from rich.console import Console
 from torch import nn
 
+from fedcl.config.models import ImageArchitecture
 from fedcl.config.site import SiteConfig
-from fedcl.config.study import Architecture, Study, VisitSettings
+from fedcl.config.study import Study, VisitSettings
 from fedcl.data.samples import Samples
 from fedcl.federation.holding import read_cohort
 from fedcl.learning.cxr import ChestXray
@@ -50,7 +51,7 @@ def vector_visit(model=None, train=None, learned=(True, True), carried=None, **s
     inputs = np.random.default_rng(0).normal(size=(40, 3))
     train = train or samples_of(inputs, inputs[:, :2] > 0)
     settings = VisitSettings(**{"epochs": 4, "batch_size": 8, "precision": "fp32"} | settings)
-    task = VectorTask(Architecture())
+    task = VectorTask(ImageArchitecture())
     return Visit(task, model, train, train, settings, 0, np.array(learned), carried or {})
 
 
@@ -89,7 +90,7 @@ def site_config(path, reader="image-table", **sections):
 
 
 def cohort_of(path, reader="image-table", **sections):
-    return read_cohort(site_config(path, reader, **sections), ChestXray(Architecture()))
+    return read_cohort(site_config(path, reader, **sections), ChestXray(ImageArchitecture()))
 
 
 def study_values(sites, strategies, **changes):

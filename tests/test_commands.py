@@ -73,9 +73,9 @@ def test_the_papers_protocol_runs_on_generated_trees(tmp_path):
     assert (binary["weight"], binary["threshold"]) == (0.001, 0.001)
 
 
-def test_learning_imports_without_flower_ray_or_pydicom():
+def test_learning_imports_without_flower_ray_pyro_or_pydicom():
     script = (
         "import sys, fedcl.strategies.ewc, fedcl.strategies.lwf, fedcl.simulation.run;"
-        "print({'flwr', 'ray', 'pydicom'} & sys.modules.keys())"
+        "print({'flwr', 'ray', 'pyro', 'pydicom'} & sys.modules.keys())"
     )
     assert python("-c", script).stdout.strip() == "set()"

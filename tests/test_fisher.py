@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fedcl.config.study import Architecture
+from fedcl.config.models import ImageArchitecture
 from fedcl.learning.cxr import ChestXray
 from fedcl.learning.fisher import fisher_diagonal, visit_fisher
 from fedcl.learning.inference import predict_logits
@@ -67,7 +67,7 @@ def test_networks_match_a_loop_over_samples(name, device):
     if name == "lstm":
         model, inputs = Recurrent(), torch.randn(3, 5, 3)
     else:
-        model = ChestXray(Architecture(name=name, image_size=32)).build_model(2)
+        model = ChestXray(ImageArchitecture(name=name, image_size=32)).build_model(2)
         inputs = torch.randn(3, 1, 32, 32)
     targets = torch.tensor([[1, 0], [0, NAN], [1, 1]])
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

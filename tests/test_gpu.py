@@ -3,7 +3,7 @@ import pytest
 import torch
 from helpers import run, same_arrays, samples_of, saved_weights, vector_visit, write_sites
 
-from fedcl.config.study import Architecture
+from fedcl.config.models import ImageArchitecture
 from fedcl.learning import trainer
 from fedcl.learning.cxr import ChestXray
 from fedcl.learning.device import find_device, has_fast_bf16
@@ -25,7 +25,7 @@ class WaitsForHost(Strategy):
 def image_visit(name):
     generator = np.random.default_rng(0)
     samples = samples_of(generator.random((101, 1, 64, 64)), generator.random((101, 2)) < 0.5)
-    task = ChestXray(Architecture(name=name, image_size=64))
+    task = ChestXray(ImageArchitecture(name=name, image_size=64))
     torch.manual_seed(0)
     visit = vector_visit(
         task.build_model(2).cuda(), samples, epochs=2, batch_size=16, precision="auto"

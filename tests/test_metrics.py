@@ -3,7 +3,7 @@ import pytest
 from helpers import NAN, samples_of, vector_visit
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 from torch import nn
 
 from fedcl.learning.inference import predict_logits
@@ -54,7 +54,7 @@ def test_a_resample_equals_scikit_learn_on_repeated_patients(rows, copies):
         assert np.isnan(found).all()
     else:
         expected = [roc_auc_score(truth, scores), average_precision_score(truth, scores)]
-        np.testing.assert_allclose(found, expected, atol=1e-12)
+        np.testing.assert_allclose(found[:2], expected, atol=1e-12)
 
 
 def test_the_interval_matches_delongs_and_copies_of_a_patient_do_not_narrow_it():
@@ -67,3 +67,15 @@ def test_the_interval_matches_delongs_and_copies_of_a_patient_do_not_narrow_it()
     score = scored(truth[copies], scores[copies], copies, resamples=2000)["macro", "auroc"]
     assert score.ci_low < score.value < score.ci_high
     assert score.ci_high - score.ci_low == pytest.approx(2 * 1.96 * error, rel=0.1)
+
+
+def test_sensitivity_and_specificity_agree_with_scikit_learn_in_every_resample():
+    generator = np.random.default_rng(0)
+    truth, patients = generator.random(60) < 0.3, generator.integers(25, size=60)
+    logits, weights = generator.normal(truth - 0.5).round(1), generator.integers(3, size=(25, 4))
+    found = Ranking(truth, logits, patients, 25).weighted(weights.astype(float))[2:]
+    expected = [
+        recall_score(truth, logits > 0, average=None, sample_weight=column[patients])[::-1]
+        for column in weights.T
+    ]
+    np.testing.assert_allclose(found.T, expected)

@@ -3,7 +3,7 @@ import pytest
 import safetensors.numpy
 from helpers import same_arrays
 
-from fedcl.config.study import Architecture
+from fedcl.config.models import ImageArchitecture
 from fedcl.federation.flower import pack
 from fedcl.learning.cxr import ChestXray
 from fedcl.learning.weights import load_weights, to_arrays
@@ -13,7 +13,7 @@ SMALL = Parcel({"weights": {"a": np.arange(6.0).reshape(2, 3)}}, {"seed": 1})
 
 
 def test_densenet_keeps_every_name_shape_dtype_and_value():
-    task = ChestXray(Architecture())
+    task = ChestXray(ImageArchitecture())
     model, other = task.build_model(21), task.build_model(21)
     model.features.norm0.num_batches_tracked.fill_(2**40 + 1)
     sent = to_arrays(model.state_dict())

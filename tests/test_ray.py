@@ -17,6 +17,7 @@ import psutil
 import pytest
 from flwr.common.serde import message_to_proto
 from helpers import python, run, saved_weights, write_sites, write_study, write_table_site
+from icu_helpers import PLACES, hourly_of, run_icu, write_event_site
 from PIL import Image
 
 from fedcl.data.cache import cache_root
@@ -94,6 +95,23 @@ def test_ray_gives_the_inline_result_and_no_marker_crosses(wire, tmp_path):
     # The search does find the markers where they are.
     assert markers_in(Path(sites[0]["path"]).read_bytes())
     assert any(markers_in(path.read_bytes()) for path in cache_root().glob("images-*/pixels"))
+
+
+def test_no_coreset_crosses_and_ray_gives_the_inline_posterior(wire, tmp_path):
+    rates = np.random.default_rng(7).uniform(50, 130, 48).round(3)
+    sites = [write_event_site(tmp_path, name, prefix=MARKER, rates=rates) for name in "abc"]
+    sites[1]["hospital"] = "c"
+    for engine in ("ray", "inline"):
+        run_icu(tmp_path / engine, sites, ["cblstm"], engine)
+    assert saved_weights(tmp_path / "ray", "cblstm") == saved_weights(tmp_path / "inline", "cblstm")
+
+    assert sum(b'"coreset"' in message for message in wire) == 4
+    stay = hourly_of(sites[0])[0]
+    series = [rates, stay[:, PLACES["Heart rate"]], stay[0], stay[-1]]
+    forms = [each.astype(kind).tobytes() for each in series for kind in ("f2", "f4", "f8")]
+    assert not any(form in message for form in [MARKER.encode(), *forms] for message in wire)
+    # Nor would one in another form fit: a reply is the posterior and a short header.
+    assert max(map(len, wire)) < len(saved_weights(tmp_path / "ray", "cblstm")) + 4096
 
 
 @pytest.mark.parametrize("fault", ["bad image", "exception", "killed worker"])

@@ -7,7 +7,7 @@ import pytest
 from helpers import NAN, cohort_of, site_config
 from PIL import Image
 
-from fedcl.config.study import Architecture
+from fedcl.config.models import ImageArchitecture
 from fedcl.data.labels import CHESTXRAY14_LABELS, CHEXPERT_LABELS, CXR_LABELS, label_order
 from fedcl.errors import DataError
 from fedcl.federation.holding import Holding
@@ -64,7 +64,9 @@ def test_chexpert_coding_follows_the_uncertainty_policy(labels, uncertain, chexp
 
 
 def test_hernia_is_masked_at_a_chexpert_site(chexpert):
-    holding = Holding(site_config(chexpert, "chexpert"), ChestXray(Architecture(image_size=16)))
+    holding = Holding(
+        site_config(chexpert, "chexpert"), ChestXray(ImageArchitecture(image_size=16))
+    )
     targets = holding.samples("test", ["Hernia", "Atelectasis", "Effusion"], seed=0).targets
     np.testing.assert_array_equal(targets, [[NAN, 1, 0]])
 

@@ -1,7 +1,13 @@
-import numpy as np
-import pytest
-from helpers import cohort_of
+import re
 
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, cohort_of, site_config
+from icu_helpers import run_icu
+
+from fedcl.check import check_site
+from fedcl.config.site import SiteConfig
 from fedcl.data.images import decode_image
 
 
@@ -48,3 +54,45 @@ def test_a_table_of_dicom_files_drops_the_lateral(real_data, tmp_path):
     (tmp_path / "labels.csv").write_text("\n".join(["path,patient_id,Mass", *rows]))
     assert cohort_of(tmp_path / "labels.csv").dropped == {"lateral view": 1}
     assert decode_image(real_data / "dicom/tiny_lateral.dcm").shape == (16, 16)
+
+
+def test_physionet2012(real_data):
+    facts = check_site(site_config(real_data / "physionet2012", "physionet2012", test_sets="b"), 0)
+    assert (facts["samples"], facts["positives"]) == (8000, {"Mortality": 554 + 568})
+    assert facts["splits"]["test"]["samples"] == 4000
+    assert facts["variables"]["pH"]["masked"] > 0
+    assert facts["ignored_columns"] == []
+
+
+def test_the_mimic3_demo_gives_the_benchmarks_cohort(real_data):
+    folder = real_data / "mimic3_demo"
+    stays = pd.read_csv(folder / "ICUSTAYS.csv.gz")
+    stays = stays.query("first_careunit == last_careunit and first_wardid == last_wardid")
+    stays = stays.drop_duplicates("hadm_id", keep=False).query("los >= 2")
+    stays = stays.merge(pd.read_csv(folder / "ADMISSIONS.csv.gz"), on=["hadm_id", "subject_id"])
+    stays = stays.merge(pd.read_csv(folder / "PATIENTS.csv.gz"), on="subject_id")
+    adults = stays[stays["intime"].str[:4].astype(int) - stays["dob"].str[:4].astype(int) > 18]
+    facts = check_site(site_config(folder, "mimic3"), 0)
+    assert facts["samples"] == len(adults) == 57
+    assert facts["positives"]["Mortality"] == adults["hospital_expire_flag"].sum() == 17
+    assert 36.5 < facts["variables"]["Temperature"]["median"] < 37.5
+    assert facts["masked_values"] < 20
+
+
+def test_the_documented_site_file_reads_the_eicu_demo(real_data, tmp_path):
+    text = re.search(r"(?s)```toml\n(# eicu.toml.*?)```", (ROOT / "docs/icu-sites.md").read_text())
+    (tmp_path / "eicu.toml").write_text(text[1])
+    (tmp_path / "eicu_demo").symlink_to(real_data / "eicu_demo")
+    facts = check_site(SiteConfig.load(tmp_path / "eicu.toml"), 0)
+    assert (facts["samples"], facts["patients"]) == (904, 783)
+    assert facts["positives"] == {"Mortality": 105}
+    assert facts["variables"]["FiO2"]["median"] == pytest.approx(0.4)
+    assert facts["variables"]["Age"]["stays"] == 903
+    assert "GCS total" in facts["missing_variables"]
+
+
+def test_the_defaults_learn_from_a_site_of_300_stays(real_data, tmp_path):
+    site = {"name": "few", "reader": "physionet2012", "path": real_data / "physionet2012"}
+    site |= {"select": {"part": [1, 4]}, "split": {"test": 0.85, "validation": 0.02}}
+    results = run_icu(tmp_path, [site], ["cblstm"], model={}, training={})
+    assert results.summary["auroc"].item() > 0.74

@@ -7,8 +7,8 @@ from rich.console import Console
 from fedcl.config.study import Study
 from fedcl.federation.loop import VisitResult
 from fedcl.federation.plan import plan_study
-from fedcl.learning.metrics import METRICS, Score
-from fedcl.results.paper import table1, table1_markdown
+from fedcl.learning.metrics import RANKING, Score
+from fedcl.results.cxr_paper import cxr_files, table1
 from fedcl.results.tables import tabulate
 from fedcl.results.terminal import print_comparison
 
@@ -28,7 +28,7 @@ def scripted(strategy):
             scores[site] = [
                 Score(label=label, metric=metric, value=values[label])
                 for label in values
-                for metric in METRICS
+                for metric in RANKING
             ]
         visits.append(VisitResult(plan, 0, visit, (), (), "", "", (), scores, dict))
     return study, plan, tabulate(visits)
@@ -71,4 +71,4 @@ def test_table_1_has_the_initial_column_stars_and_text_as_text():
     }
     assert table["label"].tolist()[1:4] == ["x|<b>a", "Hernia*", "Average"]
     assert table["finetune"][3] == "0.6500 (1 of 3 labels)"
-    assert r"| x\|\<b\>a |" in table1_markdown(table, "test")
+    assert r"| x\|\<b\>a |" in cxr_files(results, [plan], "test")["table1.md"]

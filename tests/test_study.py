@@ -21,7 +21,6 @@ from fedcl.data.images import decode_image
 from fedcl.errors import ConfigError, FedclError
 from fedcl.federation import site as site_module
 from fedcl.federation.protocol import SiteFailedError
-from fedcl.federation.site import Site
 from fedcl.parcel import Parcel
 
 STRATEGIES = ["finetune", "jt-50", "joint", "disjoint", "ewc", "ewc-binary", "lwf", "ewc+lwf"]
@@ -37,20 +36,6 @@ def finished(sites, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     run(out, sites, STRATEGIES)
     return out
-
-
-@pytest.fixture
-def exchanges(monkeypatch):
-    """(site, request, reply) for every message."""
-    seen, handle = [], Site.handle
-
-    def recording(site, message):
-        reply = handle(site, message)
-        seen.append((site.name, Parcel.from_bytes(message), Parcel.from_bytes(reply)))
-        return reply
-
-    monkeypatch.setattr(Site, "handle", recording)
-    return seen
 
 
 def asked(exchanges, action):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     ValidationError,
     ValidationInfo,
@@ -21,7 +22,12 @@ def _anchor(path: Path, info: ValidationInfo) -> Path:
     return (folder / path.expanduser()).resolve()
 
 
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 AnchoredPath = Annotated[Path, AfterValidator(_anchor)]
+Caseless = BeforeValidator(_lower)
 
 
 class Settings(BaseModel):

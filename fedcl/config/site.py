@@ -4,9 +4,19 @@ import re
 import unicodedata
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from fedcl.config.base import AnchoredPath, Settings
+from fedcl.config.base import AnchoredPath, Caseless, Settings
+from fedcl.config.columns import EventColumns, StayColumns, VariableSource
+
+ICU_TYPES = {1: "coronary", 2: "cardiac-surgery", 3: "medical", 4: "surgical"}
 
 
 def _usable_as_name(name: str) -> str:
@@ -19,13 +29,10 @@ def _usable_as_name(name: str) -> str:
     return name
 
 
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 Name = Annotated[str, AfterValidator(_usable_as_name)]
-Caseless = BeforeValidator(_lower)
 Share = Annotated[float, Field(gt=0, lt=1)]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+SetNames = Annotated[tuple[Annotated[str, Caseless], ...], OneOrMore]
 
 
 class Selection(Settings):
@@ -35,6 +42,16 @@ class Selection(Settings):
     one_view_per_patient: bool = False
     labels: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     part: tuple[PositiveInt, PositiveInt] | None = None
+    icu_type: Annotated[tuple[Annotated[int, Field(ge=1, le=4)], ...], OneOrMore] = ()
+    episode: str | None = None
+    sets: SetNames = ()
+
+    @field_validator("episode", mode="before")
+    @classmethod
+    def _numbers_an_episode(cls, value: Any) -> str | None:
+        if value is not None and not re.fullmatch(r"[1-9]\d*\+?", str(value)):
+            raise ValueError('expected a number from 1, or "3+" for the third stay and later ones')
+        return None if value is None else str(value)
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -68,6 +85,34 @@ class SiteConfig(Settings):
     name: Name
     reader: Annotated[str, Caseless]
     path: AnchoredPath
+    hospital: Name | None = None
+    """Sites that name the same hospital are successive tasks there, and may share a coreset."""
+    test_sets: SetNames = ()
     select: Selection = Selection()
     labels: LabelSettings = LabelSettings()
     split: SplitSettings = SplitSettings()
+    events: EventColumns = EventColumns()
+    stays: StayColumns = StayColumns()
+    variables: dict[str, VariableSource] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _find_test_sets(cls, values: Any) -> Any:
+        """In TOML, a line that is added at the end of the file lands in its last section."""
+        for name in ("select", "split") if isinstance(values, dict) else ():
+            section = values.get(name)
+            if isinstance(section, dict) and "test_sets" in section and "test_sets" not in values:
+                section = dict(section)
+                values = values | {"test_sets": section.pop("test_sets"), name: section}
+        return values
+
+    @model_validator(mode="after")
+    def _one_test_split(self) -> Self:
+        if self.test_sets and not self.split.official:
+            raise ValueError("test_sets supplies a split, which official = false would ignore")
+        return self
+
+    @property
+    def home(self) -> str:
+        """The hospital that holds this site's data."""
+        return (self.hospital or self.name).casefold()

@@ -15,32 +15,11 @@ from pydantic import (
     model_validator,
 )
 
-from fedcl.config.base import AnchoredPath, Settings
-from fedcl.config.site import Caseless, Share, SiteConfig
+from fedcl.config.base import Caseless, Settings
+from fedcl.config.models import ImageModel, SeriesModel
+from fedcl.config.site import Share, SiteConfig
 
 StrategyName = Annotated[str, Caseless, Field(pattern=r"^\w[\w.+-]{0,99}$")]
-
-
-class Architecture(Settings):
-    """The part of the model settings that a site needs."""
-
-    name: Annotated[str, Caseless] = "densenet121"
-    image_size: Annotated[int, Field(ge=16, le=2048)] = 224
-
-
-class ModelSettings(Architecture):
-    pretrained: bool = True
-    weights: AnchoredPath | None = None
-
-    @model_validator(mode="after")
-    def _one_start(self) -> Self:
-        if self.weights and not self.pretrained:
-            raise ValueError("weights names a pretrained file, but pretrained is false")
-        return self
-
-    @property
-    def architecture(self) -> Architecture:
-        return Architecture(name=self.name, image_size=self.image_size)
 
 
 class VisitSettings(Settings):
@@ -56,6 +35,19 @@ class VisitSettings(Settings):
     max_reductions: NonNegativeInt = 2
     augment: bool = True
     precision: Annotated[Literal["auto", "fp32", "bf16"], Caseless] = "auto"
+    # Left out of a request at their defaults, so that they do not change the keys of stored steps.
+    optimiser: Annotated[Literal["sgd", "adam"], Caseless] = Field(
+        default="sgd", exclude_if=lambda name: name == "sgd"
+    )
+    keep: Annotated[Literal["best", "last"], Caseless] = Field(
+        default="best", exclude_if=lambda epoch: epoch == "best"
+    )
+    min_epoch_steps: PositiveInt = Field(default=1, exclude_if=lambda steps: steps == 1)
+
+    def fixed(self, epochs: int, learning_rate: float) -> Self:
+        """For exactly this many passes, on which the validation loss has no say."""
+        schedule = {"epochs": epochs, "plateau_patience": epochs, "learning_rate": learning_rate}
+        return self.model_copy(update=schedule | {"keep": "last", "min_epoch_steps": 1})
 
 
 class TrainingSettings(VisitSettings):
@@ -79,13 +71,30 @@ class EvaluationSettings(Settings):
     resamples: Annotated[int, Field(ge=0, le=100_000)] = 1000
 
 
+ICU_TRAINING = TrainingSettings(
+    optimiser="adam",
+    epochs=30,
+    batch_size=64,
+    learning_rate=0.002,
+    later_learning_rate=0.001,
+    weight_decay=0,
+    plateau_factor=0.3,
+    plateau_patience=2,
+    max_reductions=1,
+    min_epoch_steps=16,
+    augment=False,
+    precision="fp32",
+)
+TaskName = Annotated[Literal["cxr", "icu"], Caseless]
+
+
 class Study(Settings):
-    task: Annotated[Literal["cxr"], Caseless] = "cxr"
+    task: TaskName = "cxr"
     sites: Annotated[tuple[SiteConfig, ...], Field(min_length=1)]
     strategies: Annotated[tuple[StrategyName, ...], Field(min_length=1)]
     seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0,)
-    model: ModelSettings = ModelSettings()
-    training: TrainingSettings = TrainingSettings()
+    model: ImageModel | SeriesModel = Field(default_factory=dict, validate_default=True)
+    training: TrainingSettings = Field(default_factory=dict, validate_default=True)
     evaluation: EvaluationSettings = EvaluationSettings()
     strategy: dict[StrategyName, dict[str, Any]] = Field(default_factory=dict)
 
@@ -101,6 +110,19 @@ class Study(Settings):
             else site
             for site in sites
         ]
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _of_the_task(cls, model: Any, info: ValidationInfo) -> Any:
+        kind = SeriesModel if info.data.get("task") == "icu" else ImageModel
+        return kind.model_validate(model, context=info.context)
+
+    @field_validator("training", mode="before")
+    @classmethod
+    def _with_the_tasks_defaults(cls, training: Any, info: ValidationInfo) -> Any:
+        if info.data.get("task") == "icu" and isinstance(training, dict):
+            return ICU_TRAINING.model_dump() | training
+        return training
 
     @model_validator(mode="after")
     def _nothing_twice(self) -> Self:

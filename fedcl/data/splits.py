@@ -44,24 +44,28 @@ def draw_patients(patients: "pd.Series[str]", count: int, *purpose: object) -> "
 
 def assign_splits(cohort: Cohort, settings: SplitSettings, seed: int) -> "pd.Series[str]":
     """Keep the supplied splits and draw the others: test once for all seeds, validation anew."""
-    patients = cohort.rows["patient"]
+    rows = cohort.rows if cohort.population is None else cohort.population
+    patients = rows["patient"]
     splits = pd.Series(TRAIN, index=patients.index)
-    if settings.official and "split" in cohort.rows:
-        splits = cohort.rows["split"].copy()
+    if settings.official and "split" in rows:
+        splits = rows["split"].copy()
         _refuse_overlap(patients, splits, cohort.source)
 
-    total = patients.nunique()
+    groups = [patients]
+    if cohort.population is not None:  # The few who come back often get their share too.
+        last_episode = rows["episode"].groupby(patients).transform("max").clip(upper=3)
+        groups = [group for _, group in patients.groupby(last_episode)]
     draws = [(TEST, settings.test, None), (VALIDATION, settings.validation, seed)]
     for split, share, repeat in draws:
-        if not (splits == split).any():
-            pool = patients[splits == TRAIN]
+        for group in () if (splits == split).any() else groups:
+            pool = group[splits.loc[group.index] == TRAIN]
             # The share is of all patients, unless a large supplied split leaves too few.
-            count = round(share * total)
+            count = round(share * group.nunique())
             if count >= pool.nunique():
                 count = round(share * pool.nunique())
             drawn = draw_patients(pool, max(count, 1), split, settings.seed, repeat)
             splits.loc[pool.index[drawn]] = split
-    return splits
+    return splits.loc[cohort.rows.index]
 
 
 def _refuse_overlap(patients: "pd.Series[str]", splits: "pd.Series[str]", source: Path) -> None:

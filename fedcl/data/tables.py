@@ -1,4 +1,4 @@
-"""Reading delimited tables as people save them."""
+"""Reading tables as people save them."""
 
 import csv
 import gzip
@@ -6,11 +6,16 @@ import itertools
 import re
 import unicodedata
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO, NamedTuple, Self
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute, parquet
 
 from fedcl.errors import DataError, listing
 
@@ -18,6 +23,8 @@ SEPARATORS = ",;\t|"
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "null"]
 HEADER_SEARCH_LINES = 50
 MAX_TABLE_CHARACTERS = 1 << 30
+MAX_PARQUET_CELLS = 1 << 28
+_ROWS_AT_ONCE = 500  # Few enough that the garbage collector never sees them grow old.
 
 
 def name_key(name: str) -> str:
@@ -57,6 +64,10 @@ class Table:
     def identifiers(self, name: str) -> "pd.Series[str]":
         """Ids that stay the same when a spreadsheet changes their case, zeros or decimals."""
         column = self.filled(name)
+        if column.duplicated().any():  # An event table names each stay hundreds of times.
+            once = column.drop_duplicates()
+            ids = self.part(once.index).identifiers(name)
+            return ids.take(pd.Index(once).get_indexer(pd.Index(column))).set_axis(column.index)
         spelled = column.str.normalize("NFKC").str.casefold()
         self.refuse(spelled.isin(BLANKS), column, "holds no id")
         rounded = spelled.str.fullmatch(r"\d([.,]\d+)?e\+\d+")
@@ -66,6 +77,9 @@ class Table:
         ambiguous = spellings.duplicated(keep=False).reindex(ids.index, fill_value=False)
         self.refuse(ambiguous, column, "spells one number in several ways, for one id or several")
         return ids
+
+    def part(self, lines: "pd.Index[int]") -> Self:
+        return replace(self, cells=self.cells.loc[lines])
 
     def refuse(self, bad: "pd.Series[bool]", column: "pd.Series[str]", cause: str) -> None:
         """Raise if any row is `bad`, naming its line and its value in `column`."""
@@ -77,14 +91,37 @@ class Table:
             raise DataError(f"{self.path}: column {column.name!r} {cause}: {listing(places)}")
 
 
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
 def read_table(path: Path, required: Sequence[str]) -> Table:
-    """Read a UTF-8 table, plain or gzipped. Its header is the first line naming `required`."""
+    """Read Parquet, or UTF-8 text whose header is the first line that names `required`."""
+    with explained(path):
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return _read_parquet(path, required)
+        table = parse_table(path, _lines(path), required)
+    if table.cells.empty:
+        raise DataError(f"{path}: no rows below the header")
+    return table
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turns a failure to read `path` into a message that names it."""
     try:
-        return _parse(path, _lines(path), required)
+        yield
     except UnicodeDecodeError:
         raise DataError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from None
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def open_text(path: Path) -> IO[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", newline="")
 
 
 def find_file(folder: Path, *patterns: str) -> Path | None:
@@ -106,9 +143,8 @@ def _lines(path: Path) -> Iterator[str]:
     too_large = DataError(f"{path}: over the limit of {MAX_TABLE_CHARACTERS:,} characters")
     if path.stat().st_size > MAX_TABLE_CHARACTERS:
         raise too_large
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     allowance = MAX_TABLE_CHARACTERS
-    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+    with open_text(path) as file:
         while line := file.readline(allowance + 1):
             allowance -= len(line)
             if allowance < 0:
@@ -116,9 +152,7 @@ def _lines(path: Path) -> Iterator[str]:
             yield line
 
 
-def _find_header(
-    path: Path, lines: Iterator[str], required: Sequence[str]
-) -> tuple[int, str, list[str]]:
+def find_header(path: Path, lines: Iterator[str], required: Sequence[str]) -> Header:
     fewest_missing = list(required)
     for number, line in enumerate(itertools.islice(lines, HEADER_SEARCH_LINES), start=1):
         for separator in SEPARATORS:
@@ -129,7 +163,7 @@ def _find_header(
             keys = set(map(name_key, cells))
             missing = [name for name in required if name_key(name) not in keys]
             if not missing:
-                return number, separator, [cell.strip() for cell in cells]
+                return Header(number, separator, [cell.strip() for cell in cells])
             fewest_missing = min(fewest_missing, missing, key=len)
     raise DataError(
         f"{path}: no column {listing([repr(name) for name in fewest_missing])} "
@@ -137,31 +171,73 @@ def _find_header(
     )
 
 
-def _parse(path: Path, lines: Iterator[str], required: Sequence[str]) -> Table:
-    header_line, separator, header = _find_header(path, lines, required)
-    while not header[-1]:
-        header.pop()
-    width = len(header)
-    keys = [name_key(name) for name in header]
-    if twice := sorted({name for name in header if name and keys.count(name_key(name)) > 1}):
-        raise DataError(f"{path}: more than one column is named {listing(twice)}")
+def parse_table(path: Path, lines: Iterator[str], required: Sequence[str]) -> Table:
+    header = find_header(path, lines, required)
+    names = header.names
+    while not names[-1]:
+        names.pop()
+    numbers: list[int] = []
+    rows = _rows(path, lines, header, numbers)
+    chunks = []
+    while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        chunks.append(pa.array(chunk, pa.list_(pa.large_string())))
+    cells = pa.chunked_array(chunks, pa.list_(pa.large_string()))
+    columns = [compute.list_element(cells, place) for place in range(len(names))]
+    return _as_table(path, names, columns, pd.Index(numbers, dtype=int))
 
-    rows: dict[int, list[str]] = {}
+
+def _rows(
+    path: Path, lines: Iterator[str], header: Header, numbers: list[int]
+) -> Iterator[list[str]]:
+    """The rows that are not empty. Each one's line number is added to `numbers`."""
+    width = len(header.names)
     # Strict, or a stray quote would swallow the rows after it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             if not "".join(row).strip():
                 continue
-            line = header_line + reader.line_num
-            if len(row) < width or "".join(row[width:]).strip():
+            line = header.line + reader.line_num
+            if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
                 raise DataError(f"{path}: line {line} has {len(row)} cells, the header {width}")
-            rows[line] = row[:width]
+            numbers.append(line)
+            yield row
     except csv.Error as error:
-        raise DataError(f"{path}: line {header_line + reader.line_num}: {error}") from None
-    if not rows:
-        raise DataError(f"{path}: no rows below the header")
-    cells = pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype="str")
+        raise DataError(f"{path}: line {header.line + reader.line_num}: {error}") from None
+
+
+def _read_parquet(path: Path, required: Sequence[str]) -> Table:
+    with parquet.ParquetFile(path) as file:
+        if file.metadata.num_rows * file.metadata.num_columns > MAX_PARQUET_CELLS:
+            raise DataError(f"{path}: over the limit of {MAX_PARQUET_CELLS:,} cells")
+        names = [field.name for field in file.schema_arrow if not pa.types.is_nested(field.type)]
+        if missing := [name for name in required if name_key(name) not in map(name_key, names)]:
+            raise DataError(f"{path}: no column {listing([repr(name) for name in missing])}")
+        if not file.metadata.num_rows:
+            raise DataError(f"{path}: no rows")
+        columns = file.read(names).columns
+    texts = [_as_text(column).fill_null("") for column in columns]
+    return _as_table(path, names, texts, pd.RangeIndex(1, len(texts[0]) + 1))
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_duration(column.type):  # Its bare number would lose the unit.
+        seconds = compute.divide(column, pa.scalar(1, pa.duration("s"))).cast(pa.large_string())
+        unit, space = (pa.scalar(text, pa.large_string()) for text in ("s", " "))
+        return compute.binary_join_element_wise(seconds, unit, space)
+    return column.cast(pa.large_string())
+
+
+def _as_table(
+    path: Path, names: Sequence[str], columns: Sequence[pa.ChunkedArray], lines: "pd.Index[int]"
+) -> Table:
+    keys = Counter(name_key(name) for name in names if name)
+    if twice := sorted({name for name in names if name and keys[name_key(name)] > 1}):
+        raise DataError(f"{path}: more than one column is named {listing(twice)}")
     # A column without a name is a spreadsheet's margin or a saved row index.
-    named = {name: cells[name].str.strip() for name in header if name}
+    named = {
+        name: pd.Series(column, index=lines, dtype="str").str.strip()
+        for name, column in zip(names, columns, strict=True)
+        if name
+    }
     return Table(path, pd.DataFrame(named))

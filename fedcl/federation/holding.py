@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 
 from fedcl.config.site import SiteConfig
-from fedcl.data.cohort import Cohort, Reader
+from fedcl.data.cohort import Cohort
+from fedcl.data.reader import find_reader
 from fedcl.data.samples import Samples
 from fedcl.data.splits import SPLITS, TRAIN, assign_splits, draw_patients, patient_lots
 from fedcl.data.tables import name_key
 from fedcl.errors import DataError
 from fedcl.hashing import digest
 from fedcl.learning.task import Task
-from fedcl.plugins import load_plugin
 from fedcl.progress import Report, unreported
 
 
-def read_cohort(site: SiteConfig, task: Task) -> Cohort:
-    read: Reader = load_plugin("reader", site.reader)
+def read_samples(site: SiteConfig, task: Task) -> Cohort:
+    """All that the site file selects, with or without a label."""
+    read = find_reader(site, task.name)
     if not site.path.exists():
         raise DataError(f"{site.path}: does not exist (the path of site {site.name!r})")
     cohort = read(site)
@@ -30,7 +31,11 @@ def read_cohort(site: SiteConfig, task: Task) -> Cohort:
         part, parts = site.select.part
         elsewhere = patient_lots(cohort.rows["patient"], "part") % parts != part - 1
         cohort = cohort.drop(pd.Series(elsewhere, cohort.rows.index), "patient in another part")
-    cohort = task.select(cohort, site)
+    return task.select(cohort, site)
+
+
+def read_cohort(site: SiteConfig, task: Task) -> Cohort:
+    cohort = read_samples(site, task)
     cohort = cohort.drop(cohort.targets.isna().all(axis=1), "no known label")
     return replace(cohort, targets=cohort.targets.dropna(axis=1, how="all").sort_index(axis=1))
 

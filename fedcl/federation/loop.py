@@ -14,6 +14,7 @@ from fedcl.federation.protocol import Description, Link, SiteFailedError
 from fedcl.federation.start import initial_weights
 from fedcl.federation.store import StepStore
 from fedcl.learning.metrics import Score
+from fedcl.learning.strategy import Mixing, Rehearsal, Replay
 from fedcl.learning.tasks import make_task
 from fedcl.learning.trainer import Epoch
 from fedcl.parcel import Arrays, Parcel
@@ -28,6 +29,7 @@ class Step:
     plan: Plan
     seed: int
     visit: PlannedVisit
+    rehearsal: Rehearsal | None = None
 
 
 class Watcher:
@@ -48,6 +50,13 @@ class Watcher:
 
 
 @dataclass(frozen=True)
+class Rehearsed:
+    rehearsal: Rehearsal
+    digest: str
+    history: tuple[Epoch, ...]
+
+
+@dataclass(frozen=True)
 class VisitResult:
     plan: Plan
     seed: int
@@ -56,10 +65,16 @@ class VisitResult:
     learned: tuple[str, ...]
     incoming_digest: str
     digest: str
+    """Of the weights that travel on."""
     history: tuple[Epoch, ...]
     scores: Mapping[str, tuple[Score, ...]]
     weights: Callable[[], Arrays]
-    """Reads them from the store, so that a long study's results stay small."""
+    """Reads the scored ones from the store, so that a long study's results stay small."""
+    rehearsed: tuple[Rehearsed, ...] = ()
+
+    @property
+    def scored_digest(self) -> str:
+        return self.rehearsed[-1].digest if self.rehearsed else self.digest
 
 
 def ask(link: Link, node: str, message: Parcel) -> Parcel:
@@ -76,7 +91,7 @@ class VisitLoop:
         self._task: dict[str, Any] = {"task": study.task, "architecture": study.model.architecture}
         self.sites = {name: self._describe(name) for name in study.site_names}
         self.labels = label_order(
-            make_task(study.task, study.model.architecture).vocabulary,
+            make_task(study.model.architecture).vocabulary,
             (label for site in self.sites.values() for label in site.labels),
         )
 
@@ -100,6 +115,7 @@ class VisitLoop:
     def _steps(self, plan: Plan, seed: int, visit: PlannedVisit) -> list[Step]:
         return [
             Step("train", visit.node, plan, seed, visit),
+            *(Step("train", node, plan, seed, visit, each) for node, each in visit.rehearsals),
             *(Step("evaluate", site, plan, seed, visit) for site in self.sites),
             *([Step("pass-on", visit.node, plan, seed, visit)] if visit.handovers else []),
         ]
@@ -114,14 +130,21 @@ class VisitLoop:
                 carried, learned = {}, ()
             incoming_digest = Parcel({"weights": weights}).digest
             training, *later_steps = self._steps(plan, seed, visit)
-            key, trained = self._perform(training, {"weights": weights, **carried}, learned)
+            incoming, known_before = {"weights": weights, **carried}, learned
+            key, trained = self._perform(training, incoming, learned)
             weights, outcome = trained.arrays["weights"], protocol.Trained(**trained.meta)
             learned = tuple(label for label in self.labels if label in learned + outcome.labels)
 
-            scores = {}
+            scored, scores, rehearsed = {"weights": weights}, {}, []
             for step in later_steps:
-                if step.action == "evaluate":
-                    _, answer = self._perform(step, {"weights": weights}, learned)
+                if step.rehearsal:
+                    again = isinstance(step.rehearsal, Mixing)
+                    start = (incoming, known_before) if again else (scored, learned)
+                    key, answer = self._perform(step, *start)
+                    scored, epochs = dict(answer.arrays), protocol.Trained(**answer.meta).history
+                    rehearsed.append(Rehearsed(step.rehearsal, Parcel(scored).digest, epochs))
+                elif step.action == "evaluate":
+                    _, answer = self._perform(step, scored, learned)
                     scores[step.node] = protocol.Evaluated.model_validate(answer.meta).scores
                 else:
                     _, answer = self._perform(step, {"weights": weights, **carried}, learned)
@@ -137,6 +160,7 @@ class VisitLoop:
                 outcome.history,
                 scores,
                 partial(self._store.weights, key),
+                tuple(rehearsed),
             )
 
     def _perform(
@@ -153,14 +177,9 @@ class VisitLoop:
         return message.digest, answer
 
     def _request(self, step: Step, learned: tuple[str, ...]) -> protocol.ModelRequest:
-        study, visit = self._study, step.visit
-        shares = {step.node: 1.0} if step.action == "evaluate" else visit.stop.sources
-        sources = tuple(
-            protocol.Source(site=site, fingerprint=self.sites[site].fingerprint, share=share)
-            for site, share in shares.items()
-        )
+        study, visit, rehearsal = self._study, step.visit, step.rehearsal
         common: dict[str, Any] = self._task | {
-            "sources": sources,
+            "sources": self._sources(step),
             "seed": step.seed,
             "labels": self.labels,
             "learned": learned,
@@ -169,6 +188,22 @@ class VisitLoop:
             batch_size = study.training.batch_size
             return protocol.Evaluate(**common, settings=study.evaluation, batch_size=batch_size)
         settings = study.training.for_visit(adapting=visit.adapting)
-        if step.action == "train":
-            return protocol.Train(**common, settings=settings, recipes=visit.recipes)
-        return protocol.PassOn(**common, settings=settings, recipes=visit.handovers)
+        if step.action == "pass-on":
+            return protocol.PassOn(**common, settings=settings, recipes=visit.handovers)
+        if isinstance(rehearsal, Replay):
+            settings = settings.fixed(rehearsal.epochs, rehearsal.learning_rate)
+            return protocol.Train(**common, settings=settings, recipes=rehearsal.recipes)
+        mixed_in = rehearsal.per_batch if rehearsal else 0
+        return protocol.Train(**common, settings=settings, recipes=visit.recipes, mixed_in=mixed_in)
+
+    def _sources(self, step: Step) -> tuple[protocol.Source, ...]:
+        def source(site: str, **part: Any) -> protocol.Source:
+            return protocol.Source(site=site, fingerprint=self.sites[site].fingerprint, **part)
+
+        if step.action == "evaluate":
+            return (source(step.node),)
+        own = tuple(source(site, share=share) for site, share in step.visit.stop.sources.items())
+        if not (rehearsal := step.rehearsal):
+            return own
+        coresets = tuple(source(site, coreset=rehearsal.coreset) for site in rehearsal.sites)
+        return coresets if isinstance(rehearsal, Replay) else coresets + own

@@ -1,13 +1,15 @@
 """From the strategies that a study names to the visits that they need."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fedcl.config.study import Study
 from fedcl.errors import ConfigError, suggestion
 from fedcl.federation.protocol import POOL
 from fedcl.hashing import digest
-from fedcl.learning.strategy import Recipe, Stop, Strategy
+from fedcl.learning.strategy import Mixing, Recipe, Rehearsal, Stop, Strategy
+from fedcl.learning.tasks import make_task
 from fedcl.plugins import load_plugin, source_digest
 
 
@@ -22,6 +24,8 @@ class PlannedVisit:
     handovers: tuple[Recipe, ...]
     lineage: str
     """Equal for visits that will give the same weights under one seed."""
+    rehearsals: tuple[tuple[str, Rehearsal], ...] = ()
+    """Each with the node that holds its coresets."""
 
     @property
     def node(self) -> str:
@@ -36,7 +40,10 @@ class Plan:
 
     @property
     def privileged(self) -> bool:
-        return any(visit.node == POOL for visit in self.visits)
+        return any(
+            visit.node == POOL or POOL in (node for node, _ in visit.rehearsals)
+            for visit in self.visits
+        )
 
 
 def plan_study(study: Study) -> list[Plan]:
@@ -80,18 +87,46 @@ def _plan(name: str, study: Study) -> Plan:
     if len(routers) > 1:
         raise ConfigError(f"strategy {name!r} combines parts that each choose the route")
     stops = (routers[0] if routers else Strategy()).route(study.site_names)
+    if any(strategy.needs_posterior for _, strategy in parts):
+        _check_posterior(name, study, stops)
     handovers = tuple(filter(None, (strategy.handover(recipe) for recipe, strategy in parts)))
 
+    homes = {site.name: site.home for site in study.sites}
     visits: list[PlannedVisit] = []
+    earlier: list[str] = []
     for number, stop in enumerate(stops, start=1):
         adapting = number > 1 and not stop.restart
         shaping = tuple(
-            recipe for recipe, strategy in parts if strategy.shapes_training(adapting=adapting)
+            strategy.training_recipe(recipe)
+            for recipe, strategy in parts
+            if strategy.shapes_training(adapting=adapting)
         )
         parent = visits[-1].lineage if adapting else None
         lineage = digest(parent, stop.sources, [recipe.model_dump() for recipe in shaping])
         continues = number < len(stops) and not stops[number].restart
-        visits.append(
-            PlannedVisit(number, stop, adapting, shaping, handovers if continues else (), lineage)
+        earlier = earlier if adapting else []
+        rehearsals = tuple(
+            (_rehearsing_node(rehearsal, stop, homes), rehearsal)
+            for _, strategy in parts
+            for rehearsal in (strategy.rehearsals(stop.site, earlier, homes) if stop.site else ())
         )
+        earlier = list(dict.fromkeys([*earlier, *stop.sources]))
+        passed_on = handovers if continues else ()
+        visits.append(PlannedVisit(number, stop, adapting, shaping, passed_on, lineage, rehearsals))
     return Plan(name, recipes, tuple(visits))
+
+
+def _check_posterior(name: str, study: Study, stops: Sequence[Stop]) -> None:
+    if not make_task(study.model.architecture).is_bayesian:
+        raise ConfigError(f'strategy {name!r} needs task = "icu" with the model "blstm"')
+    counted: set[str] = set()
+    for stop in stops:
+        counted = set() if stop.restart else counted
+        if twice := sorted(counted & stop.sources.keys()):
+            raise ConfigError(f"strategy {name!r} would count {twice[0]!r} twice in its posterior")
+        counted |= stop.sources.keys()
+
+
+def _rehearsing_node(rehearsal: Rehearsal, stop: Stop, homes: Mapping[str, str]) -> str:
+    sites = [*rehearsal.sites, *(stop.sources if isinstance(rehearsal, Mixing) else ())]
+    return sites[-1] if len({homes[site] for site in sites}) == 1 else POOL

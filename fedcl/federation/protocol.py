@@ -1,11 +1,14 @@
 """Every message is a parcel whose metadata is one of these requests or replies."""
 
+import operator
 from typing import Annotated, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from fedcl.config.study import Architecture, EvaluationSettings, VisitSettings
+from fedcl.config.models import Architecture
+from fedcl.config.study import EvaluationSettings, VisitSettings
 from fedcl.errors import FedclError
+from fedcl.learning.coreset import Coreset
 from fedcl.learning.metrics import Score
 from fedcl.learning.strategy import Recipe
 from fedcl.learning.trainer import Epoch
@@ -60,6 +63,8 @@ class Source(Header):
     site: str
     fingerprint: str
     share: float = 1.0
+    coreset: Coreset | None = Field(default=None, exclude_if=operator.not_)
+    """Instead of the whole training split."""
 
 
 class ModelRequest(TaskRequest):
@@ -78,6 +83,8 @@ class VisitRequest(ModelRequest):
 
 class Train(VisitRequest):
     action: Literal["train"] = "train"
+    mixed_in: int = Field(default=0, exclude_if=operator.not_)
+    """If not 0, this many samples of the coresets join each batch of the other sources."""
 
 
 class PassOn(VisitRequest):
@@ -108,6 +115,8 @@ class Description(Header):
     split_samples: dict[str, int]
     dropped: dict[str, int]
     device: str
+    variables: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
+    masked_values: int = Field(default=0, exclude_if=operator.not_)
 
 
 class Trained(Header):

@@ -29,13 +29,13 @@ from fedcl.parcel import Arrays, Parcel, ParcelError
 
 
 class Site:
-    """A hospital is given its own site file. Only a simulation's pool is given several."""
+    """It is given its own hospital's site files. Only a simulation's pool is given others'."""
 
     def __init__(self, name: str, data: Sequence[SiteConfig], folder: Path) -> None:
         self.name = name
         self.state = SiteState(folder)
         self._data = {config.name: config for config in data}
-        self._holdings: dict[tuple[object, ...], Holding] = {}
+        self._holdings: dict[tuple[str, str], Holding] = {}
 
     def handle(self, message: bytes) -> bytes:
         return through_gate(lambda: self._answer(message), self.state.record_error)
@@ -50,7 +50,7 @@ class Site:
         if isinstance(request, protocol.Identify):
             return Outgoing(protocol.Identity(name=self.name))
 
-        task = make_task(request.task, request.architecture)
+        task = make_task(request.architecture)
         try:
             if isinstance(request, protocol.Describe):
                 return self._describe(task)
@@ -79,6 +79,8 @@ class Site:
             split_samples=holding.reference_splits.value_counts().to_dict(),
             dropped=dict(cohort.dropped),
             device=find_device().type,
+            variables=tuple(cohort.measured.index[cohort.measured["values"] > 0]),
+            masked_values=int(cohort.measured["masked"].sum()),
         )
         return Outgoing(description)
 
@@ -97,8 +99,10 @@ class Site:
         return Outgoing(protocol.PassedOn(), arrays, _shapes(visit.model))
 
     def _evaluate(self, request: protocol.Evaluate, task: Task, model: nn.Module) -> Outgoing:
-        samples = self._samples(request, task, request.settings.split)
-        logits = predict_logits(task, model, samples, request.batch_size, report=self.state.report)
+        samples = self._samples(request, request.sources, task, request.settings.split)
+        logits = predict_logits(
+            task, task.predictor(model), samples, request.batch_size, report=self.state.report
+        )
         if not logits.isfinite().all():
             raise DivergedError("the model's outputs are not finite")
         own = self._holding(self.name, task).has_labels(request.labels)
@@ -111,17 +115,24 @@ class Site:
             samples.patients,
             request.settings.resamples,
             derive_seed(request.seed, "bootstrap"),
+            task.metrics,
         )
         return Outgoing(protocol.Evaluated(scores=tuple(scores)))
 
     def _visit(
         self, request: protocol.VisitRequest, task: Task, model: nn.Module, parcel: Parcel
     ) -> Visit:
+        sources, mixed_in = request.sources, None
+        if isinstance(request, protocol.Train) and request.mixed_in:
+            coresets = [source for source in sources if source.coreset]
+            sources = tuple(source for source in sources if not source.coreset)
+            mixed_in = self._samples(request, coresets, task, TRAIN), request.mixed_in
         return Visit(
             task,
             model,
-            train=self._samples(request, task, TRAIN),
-            validation=self._samples(request, task, VALIDATION),
+            train=self._samples(request, sources, task, TRAIN),
+            validation=self._samples(request, sources, task, VALIDATION),
+            mixed_in=mixed_in,
             settings=request.settings,
             # Not from the strategy, so that all strategies meet the same batches.
             seed=derive_seed(request.seed, "visit", request.sources[-1].site),
@@ -130,19 +141,28 @@ class Site:
             report=self.state.report,
         )
 
-    def _samples(self, request: protocol.ModelRequest, task: Task, split: str) -> Samples:
+    def _samples(
+        self,
+        request: protocol.ModelRequest,
+        sources: Sequence[protocol.Source],
+        task: Task,
+        split: str,
+    ) -> Samples:
         parts = []
-        for source in request.sources:
+        for source in sources:
             holding = self._holding(source.site, task)
             if holding.fingerprint != source.fingerprint:
                 raise RefusedError("data-changed", f"{holding.cohort.source} or its files changed")
-            parts.append(holding.samples(split, request.labels, request.seed, source.share))
+            part = holding.samples(split, request.labels, request.seed, source.share)
+            if source.coreset and split == TRAIN:
+                part = source.coreset.draw(part, derive_seed(request.seed, "coreset", source.site))
+            parts.append(part)
         return pool_samples(parts)
 
     def _holding(self, name: str, task: Task) -> Holding:
         if name not in self._data:
             raise RefusedError("privileged", f"asked for the data of {name!r}")
-        key = name, type(task), task.architecture
+        key = name, task.architecture.model_dump_json()
         if key not in self._holdings:
             self._holdings[key] = Holding(self._data[name], task, self.state.report)
         return self._holdings[key]

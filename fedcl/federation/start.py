@@ -16,12 +16,12 @@ def initial_weights(study: Study, outputs: int, seed: int, store: StepStore) -> 
     model = study.model
 
     def build() -> Parcel:
-        task = make_task(study.task, model.architecture)
+        task = make_task(model.architecture)
         with reproducible(derive_seed(seed, "initial")):
-            network = task.build_model(outputs, model.weights or model.pretrained)
+            network = task.build_model(outputs, model.start)
         return Parcel({"weights": to_arrays(network.state_dict())})
 
-    origin = _file_digest(model.weights) if model.weights else model.pretrained
+    origin = _file_digest(model.start) if isinstance(model.start, Path) else model.start
     key = digest("initial", study.task, model.architecture.model_dump(), origin, outputs, seed)
     return store.get_or_compute(key, build).arrays["weights"]
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedcl.config.models import ImageArchitecture
 from fedcl.config.site import SiteConfig
 from fedcl.data.cache import cache_images
 from fedcl.data.cohort import Cohort
@@ -24,7 +25,8 @@ from fedcl.progress import Report
 _PAPER_WEIGHTS = {"densenet121": "densenet121.tv_in1k"}
 
 
-class ChestXray(Task):
+class ChestXray(Task[ImageArchitecture]):
+    name = "cxr"
     vocabulary = CXR_LABELS
     label_weight = 1 / 14  # At both of the paper's sites, this is the mean over their labels.
 

@@ -32,7 +32,9 @@ def fisher_diagonal(model: nn.Module, batches: Iterable[Batch]) -> dict[str, Ten
     model.eval()
     totals = {name: torch.zeros_like(value) for name, value in model.named_parameters()}
     # vmap has no rule for recurrent layers.
-    recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
+    recurrent = any(
+        isinstance(module, nn.RNNBase) or hasattr(module, "recurrent") for module in model.modules()
+    )
     gradients_of = _one_by_one if recurrent else _vectorised
     count = 0
     for batch in batches:

@@ -1,4 +1,4 @@
-"""AUROC and AUPRC for each label and their mean, with a bootstrap over patients."""
+"""Scores for each label and their mean, with a bootstrap over patients."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -11,8 +11,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from fedcl.data.labels import MACRO
 
-Metric = Literal["auroc", "auprc"]
-METRICS: tuple[Metric, ...] = ("auroc", "auprc")
+Metric = Literal["auroc", "auprc", "sensitivity", "specificity"]
+RANKING: tuple[Metric, ...] = ("auroc", "auprc")
+AT_THRESHOLD: tuple[Metric, ...] = ("sensitivity", "specificity")
+"""Where a probability above one half, a logit above 0, counts as a positive call."""
+METRICS = (*RANKING, *AT_THRESHOLD)
 CONFIDENCE = 0.95
 _RESAMPLES_AT_ONCE = 100
 
@@ -45,9 +48,16 @@ class Ranking:
         self._positives = count(truth, "left")
         self._negatives_from = count(~truth, "left")
         self._negatives_after = count(~truth, "right")
+        called = scores > 0
+        self._correct = np.stack(
+            [
+                np.bincount(patients[rows], minlength=total)
+                for rows in (truth & called, ~truth & ~called)
+            ]
+        )
 
     def weighted(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        """AUROC and AUPRC for each column of patient weights; NaN where a class is absent."""
+        """The `METRICS` for each column of patient weights; NaN where a class is absent."""
         positives = self._positives @ weights
         at_or_above = np.cumsum(self._negatives_from @ weights, axis=0)
         above = np.cumsum(self._negatives_after @ weights, axis=0)
@@ -57,7 +67,8 @@ class Ranking:
             auroc = 1 - (positives * (above + at_or_above)).sum(axis=0) / (2 * pairs)
             precision = found / np.maximum(found + at_or_above, 1)
             auprc = (positives * precision).sum(axis=0) / found[-1]
-        return np.where(pairs > 0, [auroc, auprc], np.nan)
+            shares = self._correct @ weights / np.stack([found[-1], above[-1]])
+        return np.where(pairs > 0, [auroc, auprc, *shares], np.nan)
 
 
 def score_labels(
@@ -67,6 +78,7 @@ def score_labels(
     patients: NDArray[np.intp],
     resamples: int,
     seed: int,
+    metrics: Sequence[Metric] = RANKING,
 ) -> list[Score]:
     """Scores for each label, then `macro`: the mean over the labels that are defined."""
     ids, patients = np.unique(patients, return_inverse=True)
@@ -76,6 +88,7 @@ def score_labels(
         truth, predicted = targets[known, column] == 1, scores[known, column]
         if truth.any() and not truth.all():
             values[label] = [f(truth, predicted) for f in (roc_auc_score, average_precision_score)]
+            values[label] += [np.mean(predicted[truth] > 0), np.mean(predicted[~truth] <= 0)]
             rankings.append(Ranking(truth, predicted, patients[known], len(ids)))
 
     draws: dict[str, NDArray[np.float64]] = {}
@@ -90,7 +103,8 @@ def score_labels(
 
     results = []
     for label in (*labels, MACRO):
-        for index, metric in enumerate(METRICS):
+        for metric in metrics:
+            index = METRICS.index(metric)
             low, high = _interval(draws[label][index]) if label in draws else (None, None)
             value = float(values[label][index]) if label in values else None
             results.append(Score(label=label, metric=metric, value=value, ci_low=low, ci_high=high))

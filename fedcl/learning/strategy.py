@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from fedcl.config.base import Settings
+from fedcl.learning.coreset import Coreset
 from fedcl.learning.task import Batch
 from fedcl.learning.visit import Visit
 from fedcl.parcel import Arrays
@@ -42,6 +43,29 @@ class Recipe(Settings):
         return kind(kind.Options.parse(self.settings, origin=f"[strategy.{self.method}]"))
 
 
+@dataclass(frozen=True)
+class Replay:
+    """A few epochs on these sites' coresets alone."""
+
+    sites: tuple[str, ...]
+    coreset: Coreset
+    epochs: int
+    learning_rate: float
+    recipes: tuple[Recipe, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The visit once more from its start, with some of these sites' coresets in each batch."""
+
+    sites: tuple[str, ...]
+    coreset: Coreset
+    per_batch: int
+
+
+Rehearsal = Replay | Mixing
+
+
 class Strategy:
     class Options(Settings):
         """What `[strategy.NAME]` can set."""
@@ -50,6 +74,8 @@ class Strategy:
     """The option that a number at the end of the name sets, as in `jt-20`."""
     replayable: ClassVar[bool] = True
     """`penalty` runs the same tensor operations at every step, so a CUDA graph may replay it."""
+    needs_posterior: ClassVar[bool] = False
+    """It builds on a Bayesian model's posterior, where a second visit would count a site twice."""
 
     def __init_subclass__(cls) -> None:
         if "penalty" in vars(cls) and "replayable" not in vars(cls):
@@ -66,6 +92,19 @@ class Strategy:
     def shapes_training(self, *, adapting: bool) -> bool:
         """False where training equals fine-tuning, so that strategies can share the visit."""
         return self.overrides("prepare") or self.overrides("penalty")
+
+    def training_recipe(self, own: Recipe) -> Recipe:
+        """The recipe to train with. Strategies that name the same one share the visit."""
+        return own
+
+    def rehearsals(
+        self, site: str, earlier: Sequence[str], homes: Mapping[str, str]
+    ) -> Sequence[Rehearsal]:
+        """Steps after the visit to `site`. Their result is scored and saved but never travels.
+
+        `homes` gives each site's hospital. A step with data of two hospitals is privileged.
+        """
+        return ()
 
     def handover(self, own: Recipe) -> Recipe | None:
         """The recipe whose `pass_on` to run. Strategies that name the same one share the result."""

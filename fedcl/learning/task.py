@@ -1,21 +1,27 @@
 """The contract for a task: all that differs between images and other kinds of data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from typing_extensions import TypeVar
 
+from fedcl.config.models import Architecture
 from fedcl.config.site import SiteConfig
-from fedcl.config.study import Architecture
 from fedcl.data.cohort import Cohort
 from fedcl.data.samples import Inputs, Samples
 from fedcl.learning.device import to_device
+from fedcl.learning.likelihood import negative_log_likelihood
+from fedcl.learning.metrics import RANKING, Metric
+from fedcl.learning.posterior import Prior
 from fedcl.progress import Report
+
+Design = TypeVar("Design", bound=Architecture, default=Any)
 
 
 class Batch(NamedTuple):
@@ -23,7 +29,8 @@ class Batch(NamedTuple):
     targets: Tensor
 
 
-class Task(ABC):
+class Task(ABC, Generic[Design]):
+    name: ClassVar[str]
     vocabulary: ClassVar[tuple[str, ...]]
     """The labels that every model of this task has an output for."""
     label_weight: ClassVar[float]
@@ -32,9 +39,16 @@ class Task(ABC):
     It is a constant because a mean over each site's own labels would multiply the learning rate
     at a site that has few of them.
     """
+    metrics: ClassVar[tuple[Metric, ...]] = RANKING
+    replayable: ClassVar[bool] = True
+    """Its training step is known to give the same result as a CUDA graph."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Design) -> None:
         self.architecture = architecture
+
+    @property
+    def is_bayesian(self) -> bool:
+        return False
 
     @abstractmethod
     def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
@@ -59,6 +73,24 @@ class Task(ABC):
     @abstractmethod
     def preprocessing(self) -> dict[str, Any]:
         """What someone who uses a saved model must do to its inputs."""
+
+    def data_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return self.label_weight * negative_log_likelihood(logits, targets).mean()
+
+    def objective(
+        self, model: nn.Module, size: int, prior: Prior | None
+    ) -> Callable[[Batch], tuple[Tensor, Tensor]]:
+        """From a batch, out of `size` samples, to its logits and the loss to minimise."""
+
+        def loss(batch: Batch) -> tuple[Tensor, Tensor]:
+            logits = model(batch.inputs).float()
+            return logits, self.data_loss(logits, batch.targets)
+
+        return loss
+
+    def predictor(self, model: nn.Module) -> nn.Module:
+        """What is scored."""
+        return model
 
     def batches(
         self,

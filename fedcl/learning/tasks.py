@@ -1,11 +1,12 @@
 """The tasks that a study can name."""
 
-from fedcl.config.study import Architecture
+from fedcl.config.models import Architecture, SeriesModel
 from fedcl.learning.cxr import ChestXray
+from fedcl.learning.icu import IcuMortality
 from fedcl.learning.task import Task
 
-_TASKS: dict[str, type[Task]] = {"cxr": ChestXray}
 
-
-def make_task(name: str, architecture: Architecture) -> Task:
-    return _TASKS[name](architecture)
+def make_task(architecture: Architecture) -> Task:
+    if isinstance(architecture, SeriesModel):
+        return IcuMortality(architecture)
+    return ChestXray(architecture)

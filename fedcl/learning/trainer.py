@@ -6,15 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel
 from torch.nn.utils import clip_grad_norm_
 
 from fedcl.config.study import VisitSettings
+from fedcl.data.samples import Samples, pool_samples
 from fedcl.errors import DivergedError
 from fedcl.hashing import derive_seed
 from fedcl.learning.device import autocast, reproducible
 from fedcl.learning.inference import predict_logits
-from fedcl.learning.likelihood import negative_log_likelihood
+from fedcl.learning.optimiser import (
+    load_optimiser_state,
+    make_optimiser,
+    optimiser_state,
+    set_learning_rate,
+)
 from fedcl.learning.replay import ReplayedStep
 from fedcl.learning.strategy import Strategy
 from fedcl.learning.task import Batch, in_batches
@@ -33,7 +40,7 @@ class Epoch(BaseModel):
 def train(
     visit: Visit, strategies: Sequence[Strategy], checkpoint: Path | None = None
 ) -> tuple[Arrays, list[Epoch]]:
-    """The weights with the lowest validation loss, and the history.
+    """The weights with the lowest validation loss, or the last ones, and the history.
 
     Each epoch draws from its own seed, so resuming from `checkpoint` gives the same result.
     """
@@ -41,27 +48,21 @@ def train(
         for strategy in strategies:
             strategy.prepare(visit)
     settings = visit.settings
-    optimiser = torch.optim.SGD(
-        visit.model.parameters(),
-        lr=settings.learning_rate,
-        momentum=settings.momentum,
-        weight_decay=settings.weight_decay,
-        foreach=True,
-    )
+    optimiser = make_optimiser(visit.model, settings)
     best: Arrays = {}
     history: list[Epoch] = []
     if checkpoint and checkpoint.exists():
         best, history = _restore(Parcel.load(checkpoint), visit, optimiser)
 
     while rate := next_learning_rate([epoch.validation_loss for epoch in history], settings):
-        optimiser.param_groups[0]["lr"] = rate
+        set_learning_rate(optimiser, rate)
         train_loss, penalty = _train_epoch(visit, strategies, optimiser, len(history))
         loss = validation_loss(visit)
         if not math.isfinite(train_loss + penalty + loss):
             raise DivergedError(
                 f"the loss is not finite in epoch {len(history) + 1}, at learning rate {rate:g}"
             )
-        if all(loss < epoch.validation_loss for epoch in history):
+        if settings.keep == "last" or all(loss < epoch.validation_loss for epoch in history):
             best = to_arrays(visit.model.state_dict())
         history.append(
             Epoch(learning_rate=rate, train_loss=train_loss, penalty=penalty, validation_loss=loss)
@@ -89,8 +90,25 @@ def validation_loss(visit: Visit) -> float:
     logits = predict_logits(
         visit.task, visit.model, samples, settings.batch_size, settings.precision
     )
-    losses = negative_log_likelihood(logits.double(), torch.tensor(samples.targets).double())
-    return visit.task.label_weight * float(losses.mean())
+    return float(visit.task.data_loss(logits.double(), torch.tensor(samples.targets).double()))
+
+
+def _draw_batches(visit: Visit, seed: int) -> tuple[Samples, list[NDArray[np.intp]]]:
+    """One epoch's. A small site is passed over several times, so that it gets enough steps."""
+    generator, samples, size = np.random.default_rng(seed), visit.train, visit.settings.batch_size
+    passes = (visit.settings.min_epoch_steps - 1) * size // len(samples) + 1
+    order = np.concatenate([generator.permutation(len(samples)) for _ in range(passes)])
+    groups = in_batches(order, size)
+    if visit.mixed_in is None:
+        return samples, groups
+    coresets, count = visit.mixed_in
+    count = min(count, len(coresets))
+    return pool_samples([samples, coresets]), [
+        np.concatenate(
+            [group, len(samples) + generator.choice(len(coresets), count, replace=False)]
+        )
+        for group in groups
+    ]
 
 
 def _train_epoch(
@@ -98,16 +116,15 @@ def _train_epoch(
 ) -> tuple[float, float]:
     settings, device = visit.settings, visit.device
     seed = derive_seed(visit.seed, "epoch", epoch)
-    order = np.random.default_rng(seed).permutation(len(visit.train))
-    groups = in_batches(order, settings.batch_size)
+    samples, groups = _draw_batches(visit, seed)
+    objective = visit.task.objective(visit.model, len(visit.train), visit.prior)
     augmenter = torch.Generator().manual_seed(seed + 1) if settings.augment else None
     totals = torch.zeros(2, device=device)
 
     def backward(batch: Batch) -> None:
         optimiser.zero_grad()
         with autocast(device, settings.precision):
-            logits = visit.model(batch.inputs).float()
-            loss = visit.task.label_weight * negative_log_likelihood(logits, batch.targets).mean()
+            logits, loss = objective(batch)
             penalty = torch.zeros((), device=device)
             for strategy in strategies:
                 penalty = penalty + strategy.penalty(batch, logits)
@@ -116,13 +133,13 @@ def _train_epoch(
             clip_grad_norm_(visit.model.parameters(), visit.max_gradient_norm)
         totals.add_(torch.stack([loss.detach(), penalty.detach()]))
 
-    replayable = device.type == "cuda" and all(strategy.replayable for strategy in strategies)
-    compute_gradients = ReplayedStep(backward) if replayable else backward
+    replayable = visit.task.replayable and all(strategy.replayable for strategy in strategies)
+    compute_gradients = ReplayedStep(backward) if replayable and device.type == "cuda" else backward
     visit.model.train()
     for module in visit.kept_in_eval:
         module.eval()
     with reproducible(seed):
-        for step, batch in enumerate(visit.task.batches(visit.train, groups, device, augmenter)):
+        for step, batch in enumerate(visit.task.batches(samples, groups, device, augmenter)):
             compute_gradients(batch)
             optimiser.step()
             visit.report((epoch + (step + 1) / len(groups)) / settings.epochs)
@@ -134,14 +151,9 @@ def _train_epoch(
 def _snapshot(
     visit: Visit, optimiser: torch.optim.Optimizer, best: Arrays, history: list[Epoch]
 ) -> Parcel:
-    momenta = {
-        name: momentum
-        for name, parameter in visit.model.named_parameters()
-        if (momentum := optimiser.state.get(parameter, {}).get("momentum_buffer")) is not None
-    }
     weights = to_arrays(visit.model.state_dict())
     return Parcel(
-        {"weights": weights, "best": best, "momentum": to_arrays(momenta)},
+        {"weights": weights, "best": best, **optimiser_state(optimiser, visit.model)},
         {"history": [epoch.model_dump() for epoch in history]},
     )
 
@@ -150,8 +162,5 @@ def _restore(
     snapshot: Parcel, visit: Visit, optimiser: torch.optim.Optimizer
 ) -> tuple[Arrays, list[Epoch]]:
     load_weights(visit.model, snapshot.arrays["weights"])
-    for name, momentum in snapshot.arrays.get("momentum", {}).items():
-        parameter = visit.model.get_parameter(name)
-        buffer = torch.empty_like(parameter).copy_(torch.tensor(momentum))
-        optimiser.state[parameter]["momentum_buffer"] = buffer
+    load_optimiser_state(optimiser, visit.model, snapshot.arrays)
     return snapshot.arrays["best"], [Epoch(**epoch) for epoch in snapshot.meta["history"]]

@@ -10,11 +10,14 @@ from torch import nn
 
 from fedcl.config.study import VisitSettings
 from fedcl.data.samples import Samples
+from fedcl.learning.posterior import BayesianModel, Prior
 from fedcl.learning.task import Task
 from fedcl.parcel import Arrays
 from fedcl.progress import Report, unreported
 
 FROZEN_GRADIENT_NORM = 1.0
+SMALL_SITE = 1000
+"""With fewer training samples, the first prior would outweigh them all, so it counts for less."""
 
 
 @dataclass
@@ -34,6 +37,15 @@ class Visit:
     """Modules that the trainer leaves in evaluation mode."""
     max_gradient_norm: float | None = None
     report: Report = unreported
+    mixed_in: tuple[Samples, int] | None = None
+    """Coresets, and how many of their samples join each batch."""
+    prior: Prior | None = None
+    """Of a Bayesian model. A later visit has none unless a strategy sets one."""
+
+    def __post_init__(self) -> None:
+        # At a later visit, the first prior would erase what earlier sites taught.
+        if isinstance(self.model, BayesianModel) and not self.learned.any():
+            self.prior = Prior(self.model.first_prior, min(len(self.train) / SMALL_SITE, 1))
 
     @property
     def device(self) -> torch.device:

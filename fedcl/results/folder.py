@@ -5,6 +5,7 @@ import json
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -18,26 +19,34 @@ from fedcl.federation.plan import Plan
 from fedcl.federation.protocol import Description
 from fedcl.federation.store import StepStore
 from fedcl.hashing import digest
+from fedcl.results.cxr_paper import cxr_files
+from fedcl.results.icu_paper import icu_files
 from fedcl.results.models import model_files
-from fedcl.results.paper import figure1, table1, table1_markdown
+from fedcl.results.rendering import Files
 from fedcl.results.tables import Results
 from fedcl.storage import write_atomically
 
 FORMAT = 1
 _MANIFEST = "run.json"
+_FRAMES = [field.name for field in fields(Results)]
 _RESULTS = (
-    "metrics.csv",
-    "summary.csv",
-    "overall.csv",
-    "final.csv",
-    "history.csv",
-    "table1.csv",
-    "table1.md",
-    "figure1.png",
-    "figure1.svg",
+    *(f"{name}.csv" for name in _FRAMES),
+    *(f"table{number}.{suffix}" for number in (1, 2) for suffix in ("csv", "md")),
+    *(f"figure{number}.{suffix}" for number in (1, 2) for suffix in ("png", "svg")),
     "models",
 )
-_PACKAGES = {"fedcl", "flwr", "ray", "torch", "timm", "numpy", "pandas", "pydicom", "pillow"}
+_PACKAGES = {
+    "fedcl",
+    "flwr",
+    "ray",
+    "torch",
+    "timm",
+    "numpy",
+    "pandas",
+    "pydicom",
+    "pillow",
+    "pyro-ppl",
+}
 
 
 class RunFolder:
@@ -76,11 +85,13 @@ class RunFolder:
     ) -> Path | None:
         """Write the results. If the folder held different ones, return where they were moved."""
         metrics = results.metrics.to_csv(index=False)
-        outcome = digest(metrics, [result.digest for result in visits])
+        outcome = digest(metrics, [result.scored_digest for result in visits])
         earlier = None
         if self._read_manifest().get("outcome", outcome) != outcome:
             earlier = self._set_aside()
-        versions = {package.name.lower(): package.version for package in distributions()}
+        versions = {
+            package.name.lower().replace("_", "-"): package.version for package in distributions()
+        }
         self._write_manifest(
             {
                 "outcome": outcome,
@@ -97,17 +108,13 @@ class RunFolder:
                 | {name: versions[name] for name in sorted(_PACKAGES & versions.keys())},
             }
         )
-        table = table1(results, plans)
-        files: dict[str, bytes | str] = {
-            "metrics.csv": metrics,
-            "summary.csv": results.summary.to_csv(index=False),
-            "overall.csv": results.overall.to_csv(index=False),
-            "final.csv": results.final.to_csv(index=False),
-            "history.csv": results.history.to_csv(index=False),
-            "table1.csv": table.to_csv(index=False),
-            "table1.md": table1_markdown(table, study.evaluation.split),
-            **{f"figure1.{suffix}": image for suffix, image in figure1(results).items()},
+        files: Files = {
+            f"{name}.csv": getattr(results, name).to_csv(index=False) for name in _FRAMES
         }
+        if study.task == "icu":
+            files |= icu_files({", ".join(study.site_names): (study, results)})
+        else:
+            files |= cxr_files(results, plans, study.evaluation.split)
         for name, content in files.items():
             write_atomically(self.path / name, content)
         for path, content in model_files(study, visits):

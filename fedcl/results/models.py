@@ -17,7 +17,7 @@ FORMAT = 1
 
 def model_files(study: Study, visits: Sequence[VisitResult]) -> Iterator[tuple[Path, bytes | str]]:
     """File contents by path below `models/`. Sites with models of their own get subfolders."""
-    preprocessing = make_task(study.task, study.model.architecture).preprocessing()
+    preprocessing = make_task(study.model.architecture).preprocessing()
     for (strategy, seed), group in groupby(visits, lambda each: (each.plan.strategy, each.seed)):
         route = list(group)
         for result in {each.visit.number: each for each in final_visits(route).values()}.values():
@@ -28,6 +28,7 @@ def model_files(study: Study, visits: Sequence[VisitResult]) -> Iterator[tuple[P
                 "format": FORMAT,
                 "task": study.task,
                 "architecture": study.model.name,
+                "settings": study.model.architecture.model_dump(mode="json"),
                 "outputs": result.labels,
                 "learned": result.learned,
                 "preprocessing": preprocessing,
@@ -41,6 +42,10 @@ def model_files(study: Study, visits: Sequence[VisitResult]) -> Iterator[tuple[P
                         "to": each.digest,
                     }
                     for each in lineage
+                ],
+                "rehearsals": [
+                    {"coresets": each.rehearsal.sites, "to": each.digest}
+                    for each in result.rehearsed
                 ],
             }
             yield folder / "model.json", json.dumps(description, indent=2) + "\n"

@@ -10,9 +10,11 @@ import pandas as pd
 
 from fedcl.data.labels import MACRO
 from fedcl.federation.loop import VisitResult
+from fedcl.learning.metrics import AT_THRESHOLD
 
 CHANCE = 0.5
 MEASURES = ["auroc", "auprc", "bwt", "fwt"]
+ICU_MEASURES = ["sensitivity", "specificity", "bwt_auprc"]
 POOLED = "all sites (privileged)"
 
 
@@ -27,7 +29,7 @@ class Results:
     overall: pd.DataFrame
     """The same, after a mean over the sites where a measure is defined."""
     history: pd.DataFrame
-    """The losses of every epoch."""
+    """The losses of every epoch of the visits themselves, without their coreset steps."""
 
 
 def tabulate(visits: Sequence[VisitResult]) -> Results:
@@ -77,22 +79,29 @@ def _final_scores(route: Sequence[VisitResult]) -> Iterator[pd.DataFrame]:
         auroc = _by_label(last, site, "auroc")
         frame = pd.DataFrame({"auroc": auroc, "auprc": _by_label(last, site, "auprc")})
         frame["bwt"] = frame["fwt"] = np.nan
+        has_threshold = any(score.metric in AT_THRESHOLD for score in last.scores[site])
+        for metric in AT_THRESHOLD:
+            frame[metric] = _by_label(last, site, metric)
+        frame["bwt_auprc"] = np.nan
         own = next((i for i, result in enumerate(route) if result.visit.stop.site == site), None)
         if own is not None and route[own] is not last:
             frame["bwt"] = auroc - _by_label(route[own], site, "auroc")
+            frame["bwt_auprc"] = frame["auprc"] - _by_label(route[own], site, "auprc")
         if own is not None and route[own].visit.adapting:
             frame["fwt"] = _by_label(route[own - 1], site, "auroc") - CHANCE
         for bound in ("ci_low", "ci_high"):
             frame[f"auroc_{bound}"] = _by_label(last, site, "auroc", bound)
         plan = last.plan
         place = {"strategy": plan.strategy, "site": site, "privileged": plan.privileged}
+        frame = frame.drop(columns=[] if has_threshold else ICU_MEASURES)
         frame = frame.rename_axis("label").reset_index()
         yield pd.DataFrame(place | {"seed": last.seed}, index=frame.index).join(frame)
 
 
 def _over_seeds(final: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     macro = final[final["label"] == MACRO]
-    seeds = macro.groupby([*keys, "seed"], sort=False)[MEASURES].mean().groupby(keys, sort=False)
+    measures = [name for name in (*MEASURES, *ICU_MEASURES) if name in final]
+    seeds = macro.groupby([*keys, "seed"], sort=False)[measures].mean().groupby(keys, sort=False)
     return seeds.mean().join(seeds.std().add_suffix("_sd")).assign(seeds=seeds.size())
 
 

@@ -12,16 +12,20 @@ from rich.text import Text
 from fedcl.config.study import Study
 from fedcl.data.labels import MACRO
 from fedcl.federation.protocol import Description
-from fedcl.results.tables import MEASURES, Results
+from fedcl.results.tables import Results
 from fedcl.results.wording import PRIVILEGED_NOTE, marked, with_deviation
 
 
 def sites_table(sites: Mapping[str, Description]) -> Table:
-    table = Table("site", "samples", "patients", "labels", "device", "dropped", box=box.SIMPLE_HEAD)
+    has_variables = any(site.variables for site in sites.values())
+    counted = "variables" if has_variables else "labels"
+    table = Table("site", "samples", "patients", counted, "device", "dropped", box=box.SIMPLE_HEAD)
     for name, site in sites.items():
-        dropped = "\n".join(f"{count:,} {reason}" for reason, count in site.dropped.items())
-        cells = name, f"{site.samples:,}", f"{site.patients:,}", len(site.labels), site.device
-        table.add_row(*(Text(str(cell)) for cell in cells), Text(dropped or "none"))
+        dropped = [f"{count:,} {reason}" for reason, count in site.dropped.items()]
+        dropped += [f"{site.masked_values:,} impossible values"] * bool(site.masked_values)
+        count = len(site.variables or site.labels)
+        cells = name, f"{site.samples:,}", f"{site.patients:,}", count, site.device
+        table.add_row(*(Text(str(cell)) for cell in cells), Text("\n".join(dropped) or "none"))
     return table
 
 
@@ -34,19 +38,25 @@ def print_comparison(results: Results, study: Study, console: Console) -> None:
     console.print(f"\nFinal models on the {study.evaluation.split} split, with the {spread}\n")
     for site, rows in summary.groupby("site", sort=False):
         scored, labels = rows["labels_scored"].min(), rows["labels"].max()
-        _print_table(f"{site}: mean over {scored} of {labels} labels", rows, console)
+        mean = "" if study.task == "icu" else f": mean over {scored} of {labels} labels"
+        _print_table(f"{site}{mean}", rows, console)
     if len(study.sites) > 1:
         _print_table("Mean over sites", results.overall, console)
     console.print("BWT: AUROC gained since the site's own visit; below zero is forgetting.")
-    console.print("FWT: AUROC above chance just before the site's visit.")
+    if study.task == "icu":
+        console.print("SENS: the share of deaths that get a probability above 0.5.")
+    else:
+        console.print("FWT: AUROC above chance just before the site's visit.")
     if results.summary["privileged"].any():
         console.print(PRIVILEGED_NOTE)
 
 
 def _print_table(title: str, rows: pd.DataFrame, console: Console) -> None:
-    table = Table("strategy", *map(str.upper, MEASURES), box=box.SIMPLE_HEAD, pad_edge=False)
+    measures = {"auroc": "AUROC", "auprc": "AUPRC", "bwt": "BWT"}
+    measures |= {"sensitivity": "SENS"} if "sensitivity" in rows else {"fwt": "FWT"}
+    table = Table("strategy", *measures.values(), box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows.to_dict("records"):
-        cells = [_cell(row, measure) for measure in MEASURES]
+        cells = [_cell(row, measure) for measure in measures]
         if pd.notna(row.get("auroc_ci_low")):
             cells[0] += f" ({row['auroc_ci_low']:.3f}-{row['auroc_ci_high']:.3f})"
         table.add_row(*map(Text, [marked(row["strategy"], row["privileged"]), *cells]))

@@ -19,6 +19,7 @@ from fedcl.federation.loop import Step, Watcher
 from fedcl.federation.protocol import POOL, Description
 from fedcl.federation.state import SiteState
 from fedcl.hashing import digest
+from fedcl.learning.strategy import Replay
 from fedcl.learning.tasks import make_task
 from fedcl.results.terminal import sites_table
 from fedcl.results.wording import marked
@@ -65,7 +66,7 @@ class Display(Watcher):
 
     def planned(self, sites: Mapping[str, Description], steps: Sequence[Step]) -> None:
         self._console.print(sites_table(sites))
-        vocabulary = make_task(self._study.task, self._study.model.architecture).vocabulary
+        vocabulary = make_task(self._study.model.architecture).vocabulary
         for name, site in sites.items():
             if own := [label for label in site.labels if label not in vocabulary]:
                 self._print(f"{name} has labels of its own: {listing(own)}")
@@ -90,6 +91,9 @@ class Display(Watcher):
     def _cost(self, step: Step, sites: Mapping[str, Description]) -> float:
         if step.action == "evaluate":
             return sites[step.node].split_samples[self._study.evaluation.split]
+        if isinstance(step.rehearsal, Replay):
+            replay = step.rehearsal
+            return replay.epochs * _TRAINING_COST * replay.coreset.size * len(replay.sites)
         train, validation = (
             sum(
                 sites[site].split_samples[split] * share
@@ -131,11 +135,15 @@ def _identity(step: Step) -> str:
     """Equal for steps that strategies share."""
     handovers = step.visit.handovers if step.action == "pass-on" else ()
     recipes = [recipe.model_dump() for recipe in handovers]
-    return digest(step.action, step.node, step.seed, step.visit.lineage, recipes)
+    rehearses = step.rehearsal or step.action == "evaluate"
+    rehearsals = repr((step.visit.rehearsals, step.rehearsal)) if rehearses else None
+    return digest(step.action, step.node, step.seed, step.visit.lineage, recipes, rehearsals)
 
 
 def _title(step: Step) -> str:
     doing = {"train": "training", "pass-on": "hand-over", "evaluate": "scoring"}[step.action]
+    if step.rehearsal:
+        doing = "coreset step" if isinstance(step.rehearsal, Replay) else "training with coresets"
     where = "on pooled data" if step.node == POOL else f"at {step.node}"
     strategy = marked(step.plan.strategy, step.plan.privileged)
     return f"seed {step.seed}, {strategy}: {doing} {where}"

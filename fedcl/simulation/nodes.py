@@ -21,7 +21,10 @@ class Node:
 
 
 def make_nodes(study: Study, folder: Path, *, with_pool: bool) -> list[Node]:
-    nodes = [Node(site.name, (site,), folder / site.name) for site in study.sites]
+    def at_the_hospital_of(site: SiteConfig) -> tuple[SiteConfig, ...]:
+        return tuple(other for other in study.sites if other.home == site.home)
+
+    nodes = [Node(site.name, at_the_hospital_of(site), folder / site.name) for site in study.sites]
     return [*nodes, Node(POOL, study.sites, folder / POOL)] if with_pool else nodes
 
 

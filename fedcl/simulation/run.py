@@ -6,13 +6,13 @@ from pathlib import Path
 from rich.console import Console
 
 from fedcl.config.study import Study
+from fedcl.data.reader import find_reader
 from fedcl.errors import ConfigError, suggestion
 from fedcl.federation.loop import VisitLoop, VisitResult
 from fedcl.federation.plan import plan_study
 from fedcl.federation.protocol import Description, Link, SiteFailedError
 from fedcl.federation.state import SiteState
 from fedcl.learning.tasks import make_task
-from fedcl.plugins import load_plugin
 from fedcl.results.folder import RunFolder
 from fedcl.results.tables import Results, tabulate
 from fedcl.results.terminal import print_comparison
@@ -85,8 +85,8 @@ def _engine(name: str) -> Callable[[Sequence[Node], Callable[[Link], None]], Non
 def _check_early(study: Study) -> None:
     """Mistakes that would otherwise show only after Ray has started or images are decoded."""
     for site in study.sites:
-        load_plugin("reader", site.reader)
-    make_task(study.task, study.model.architecture).check()
-    if study.model.weights and not study.model.weights.is_file():
-        raise ConfigError(f"{study.model.weights}: no such file (weights under [model])")
+        find_reader(site, study.task)
+    make_task(study.model.architecture).check()
+    if isinstance(study.model.start, Path) and not study.model.start.is_file():
+        raise ConfigError(f"{study.model.start}: no such file (weights under [model])")
     refuse_shared_patients(study)

@@ -1,21 +1,30 @@
 """Table 1 and Figure 1 of Lenga et al., for any sites and strategies."""
 
-import io
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedcl.data.labels import MACRO
 from fedcl.federation.plan import Plan
+from fedcl.results.rendering import Files, figure_files, table_files
 from fedcl.results.tables import Results
 from fedcl.results.wording import PRIVILEGED_NOTE, marked, with_deviation
 
 _COLOURS = {False: "#0b6fa4", True: "#c2611a"}
+
+
+def cxr_files(results: Results, plans: Sequence[Plan], split: str) -> Files:
+    caption = (
+        f"AUROC on the {split} split, with the standard deviation if there are several seeds. "
+        "Initial is the model after the first site. A star marks a label that several sites have. "
+        "A blank is a label that the model has not learned, or that lacks positives or negatives. "
+    )
+    return table_files("table1", table1(results, plans), caption + PRIVILEGED_NOTE) | figure1(
+        results
+    )
 
 
 def table1(results: Results, plans: Sequence[Plan]) -> pd.DataFrame:
@@ -48,23 +57,8 @@ def _column(rows: pd.DataFrame) -> "pd.Series[str]":
     return texts
 
 
-def table1_markdown(table: pd.DataFrame, split: str) -> str:
-    def line(cells: Sequence[object]) -> str:
-        escaped = (re.sub(r"([\\|*_<>\[\]`&])", r"\\\1", str(cell)) for cell in cells)
-        return f"| {' | '.join(escaped)} |"
-
-    lines = [line(list(table.columns)), "|---" * table.shape[1] + "|"]
-    lines += [line(list(row)) for row in table.to_numpy()]
-    caption = (
-        f"AUROC on the {split} split, with the standard deviation if there are several seeds. "
-        "Initial is the model after the first site. A star marks a label that several sites have. "
-        "A blank is a label that the model has not learned, or that lacks positives or negatives. "
-    )
-    return "\n".join([*lines, "", caption + PRIVILEGED_NOTE, ""])
-
-
-def figure1(results: Results) -> dict[str, bytes]:
-    """Backward and forward transfer, by file suffix."""
+def figure1(results: Results) -> Files:
+    """Backward and forward transfer."""
     by_label = (
         results.final[results.final["label"] != MACRO]
         .groupby(["strategy", "privileged", "site", "label"], sort=False)[["bwt", "fwt"]]
@@ -81,19 +75,14 @@ def figure1(results: Results) -> dict[str, bytes]:
         forward_groups = _by_strategy(once.assign(strategy=once["site"]), "fwt")
 
     widths = [max(len(groups), 2) for groups in (backward_groups, forward_groups)]
-    images = {}
-    with rc_context({"text.parse_math": False, "svg.hashsalt": "fedcl"}):
-        figure = Figure(figsize=(2.5 + 0.85 * sum(widths), 4.2), layout="constrained")
+
+    def draw(figure: Figure) -> None:
         left, right = figure.subplots(1, 2, width_ratios=widths)
         _panel(left, backward_groups, "Backward transfer", "AUROC change at earlier sites")
         _panel(right, forward_groups, "Forward transfer", "AUROC above chance before the visit")
         figure.supxlabel("Dots are labels; bars show their minimum, mean and maximum.", size=9)
-        for suffix in ("png", "svg"):
-            buffer = io.BytesIO()
-            metadata = {"Date": None} if suffix == "svg" else None
-            figure.savefig(buffer, format=suffix, dpi=150, metadata=metadata)
-            images[suffix] = buffer.getvalue()
-    return images
+
+    return figure_files("figure1", (2.5 + 0.85 * sum(widths), 4.2), draw)
 
 
 def _by_strategy(rows: pd.DataFrame, measure: str) -> dict[tuple[str, bool], pd.Series]:

@@ -1,0 +1,22 @@
+"""A site's coreset. It is drawn from the seed whenever it is needed, and never stored or sent."""
+
+import numpy as np
+from pydantic import Field
+
+from fedcl.config.base import Settings
+from fedcl.data.samples import Samples
+
+
+class Coreset(Settings):
+    size: int = Field(ge=2)
+    balanced: bool
+
+    def draw(self, train: Samples, seed: int) -> Samples:
+        """Balanced, it has as many deaths as survivals, and so is smaller at a site with few."""
+        order = np.random.default_rng(seed).permutation(len(train))
+        is_positive = (train.targets[order] == 1).any(axis=1)
+        classes = [order[is_positive], order[~is_positive]]
+        each = min(self.size // 2, *map(len, classes))
+        if not self.balanced or not each:
+            return train.subset(order[: self.size])
+        return train.subset(np.concatenate([members[:each] for members in classes]))
