@@ -1,7 +1,7 @@
 """Elastic Weight Consolidation (Lenga et al., equations 4 and 5), plain and binarised."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -30,6 +30,7 @@ class Ewc(Strategy):
         fisher_samples: PositiveInt | None = None
 
     options: Options
+    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"icu": {"weight": 1000}}
     replayable = True
 
     def shapes_training(self, *, adapting: bool) -> bool:
@@ -83,6 +84,7 @@ class BinaryEwc(Ewc):
             return self
 
     options: Options
+    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     default_quantile = 0.5
 
     def importance(self, fisher: NDArray[np.float32]) -> NDArray[np.float32]:

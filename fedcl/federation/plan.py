@@ -74,7 +74,9 @@ def _recipe(name: str, study: Study) -> Recipe:
         if kind.number_sets in settings:
             raise ConfigError(f"[strategy.{name}]: its name sets {kind.number_sets}") from None
         method, settings[kind.number_sets] = numbered[1], float(numbered[2])
-    options = kind.Options.parse(settings, origin=f"[strategy.{name}]")
+    options = kind.Options.parse(
+        {**kind.task_defaults.get(study.task, {}), **settings}, origin=f"[strategy.{name}]"
+    )
     return Recipe(
         method=method, settings=options.model_dump(mode="json"), source=source_digest(kind)
     )

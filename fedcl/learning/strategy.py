@@ -72,6 +72,8 @@ class Strategy:
 
     number_sets: ClassVar[str | None] = None
     """The option that a number at the end of the name sets, as in `jt-20`."""
+    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """By task, the options whose defaults differ there."""
     replayable: ClassVar[bool] = True
     """`penalty` runs the same tensor operations at every step, so a CUDA graph may replay it."""
     needs_posterior: ClassVar[bool] = False
