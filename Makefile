@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint faults bench install
 
 demo: $(INSTALLED)
 	$(BIN)/python simulations/cxr_sequence.py
@@ -14,10 +14,15 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p fedcl
-	$(BIN)/mypy simulations benchmarks
+	$(BIN)/mypy simulations
+	$(BIN)/mypy benchmarks
+
+# In namespaces of its own, where it may cut links and fill disks without being root.
+faults: $(INSTALLED)
+	unshare --map-root-user --net --mount $(BIN)/python -m pytest -v --durations=0 tests/faults.py
 
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/icu.py
+	$(BIN)/python -m benchmarks $(ONLY)
 
 install: $(INSTALLED)
 

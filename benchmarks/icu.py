@@ -1,22 +1,20 @@
-"""Times the ICU task beside plain alternatives, and writes build/bench.csv.
+"""The ICU task beside plain alternatives.
 
 It reads PhysioNet 2012 from FEDCL_TEST_DATA/physionet2012, or else generates synthetic records.
 """
 
 import os
 import shutil
-import tempfile
-import time
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from benchmarks.timing import Row, race
 from fedcl.config.models import SeriesModel
 from fedcl.config.site import SiteConfig
 from fedcl.config.study import ICU_TRAINING
@@ -31,24 +29,9 @@ from fedcl.learning.task import Batch
 from fedcl.sites.synthetic_icu import write_physionet2012
 
 TASK = IcuMortality(SeriesModel())
-COLUMNS = ["benchmark", "device", "peer", "peer_setup", "fedcl_seconds", "peer_seconds"]
 
 
-def race(ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> list[float]:
-    """Median seconds of each. They take turns, so that a busy machine slows both."""
-
-    def seconds(work: Callable[[], object]) -> float:
-        started = time.perf_counter()
-        work()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        return time.perf_counter() - started
-
-    times = [(seconds(ours), seconds(theirs)) for _ in range(rounds)]
-    return [median(each) for each in zip(*times, strict=True)]
-
-
-def training_step(device: torch.device) -> list[float]:
+def training_step(device: torch.device) -> tuple[float, float]:
     """A whole step on 64 stays: the forward and backward passes, and the same fused Adam."""
     inputs = torch.randn(64, HOURS, 2 * len(TASK.variables), device=device)
     batch = Batch(inputs, (torch.rand(64, 1, device=device) < 0.14).float())
@@ -75,7 +58,7 @@ def training_step(device: torch.device) -> list[float]:
     )
 
 
-def ingest(folder: Path, scratch: Path) -> list[float]:
+def ingest(folder: Path, scratch: Path) -> tuple[float, float]:
     """From the records to hourly, forward-filled values and masks, with an empty cache."""
     caches = (scratch / f"cache-{number}" for number in count())
 
@@ -112,19 +95,11 @@ def unpacked_records(scratch: Path) -> Path:
     return folder
 
 
-def main() -> None:
+def blstm_step(scratch: Path) -> list[Row]:
     device = find_device()
-    rows = [["blstm-step", device.type, "plain LSTM", "tuned", *training_step(device)]]
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        times = ingest(unpacked_records(scratch), scratch)
-        rows.append(["icu-ingest", "cpu", "pandas loop", "default", *times])
-    table = pd.DataFrame(rows, columns=COLUMNS).eval("speedup = peer_seconds / fedcl_seconds")
-    assert isinstance(table, pd.DataFrame)
-    Path("build").mkdir(exist_ok=True)
-    table.to_csv("build/bench.csv", index=False, float_format="%.4g")
-    print(table.to_string(index=False))
+    return [Row("blstm-step", device.type, "plain LSTM", "tuned", *training_step(device))]
 
 
-if __name__ == "__main__":
-    main()
+def icu_ingest(scratch: Path) -> list[Row]:
+    times = ingest(unpacked_records(scratch), scratch)
+    return [Row("icu-ingest", "cpu", "pandas loop", "default", *times)]

@@ -1,16 +1,14 @@
 """The `fedcl` command. Heavy libraries are imported only by the command that needs them."""
 
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedcl.errors import FedclError
+from fedcl.deployment import commands
+from fedcl.errors import FedclError, errors_as_messages
 
 app = typer.Typer(
     help="Continual learning across hospitals: the model travels, the data stays.",
@@ -19,22 +17,14 @@ app = typer.Typer(
     # A traceback with local variables could show patient data.
     pretty_exceptions_enable=False,
 )
+app.add_typer(commands.deploy, name="deploy")
+app.add_typer(commands.server, name="server")
+app.add_typer(commands.site, name="site")
 
 
 class Engine(StrEnum):
     ray = "ray"
     inline = "inline"
-
-
-@contextmanager
-def errors_as_messages() -> Iterator[None]:
-    try:
-        yield
-    except (FedclError, OSError) as error:
-        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
-    except KeyboardInterrupt:
-        print("Interrupted. Finished work is kept; the same command resumes.", file=sys.stderr)
-        sys.exit(130)
 
 
 @app.command()
@@ -97,9 +87,13 @@ def predict(
 
         if out.exists() and not out.read_bytes().startswith(b"input,"):
             raise FedclError(f"{out}: holds something other than predictions; choose another file")
-        predictions = pd.concat([prediction.predict(model, site) for site in sites])
+        parts = [prediction.predict(model, site) for site in sites]
+        predictions = pd.concat(parts)
         write_atomically(out, prediction.as_csv(predictions))
     print(f"{len(predictions):,} predictions are in {out}")
+    for site, part in zip(sites, parts, strict=True):
+        for reason, count in part.attrs["dropped"].items():
+            print(f"Left out of {site}: {count:,} {reason}")
 
 
 class DataSet(StrEnum):

@@ -39,11 +39,11 @@ def _fetch(url: str) -> bytes:
             expected = int(response.headers.get("Content-Length", len(content)))
         if len(content) > MAX_BYTES or len(content) != expected:
             raise FedclError(f"{url}: got {len(content):,} of {expected:,} bytes; try again")
+        if not content.startswith(b"\x1f\x8b" if url.endswith(".gz") else b"RecordID,"):
+            raise FedclError(f"{url}: not the file; a proxy may have answered instead")
         if url.endswith(".gz"):
             with gzip.open(io.BytesIO(content)) as archive:  # Its checksum is at its end.
                 archive.seek(MAX_BYTES)
-        elif not content.startswith(b"RecordID,"):
-            raise FedclError(f"{url}: not a table of outcomes; a proxy may have answered instead")
     except (OSError, EOFError, ValueError, zlib.error, http.client.HTTPException) as error:
         raise FedclError(f"{url}: {error}") from None
     return content

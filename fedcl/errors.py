@@ -1,7 +1,9 @@
 """Failures that are reported as a message rather than a traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 MAX_LISTED = 10
 
@@ -16,6 +18,10 @@ class ConfigError(FedclError):
 
 class DataError(FedclError):
     """A site's data is wrong. The text may name patients, so it stays at the site."""
+
+
+class TooFewPatientsError(FedclError):
+    """A result would rest on fewer patients than the site's policy asks for."""
 
 
 class DivergedError(FedclError):
@@ -36,3 +42,14 @@ def listing(items: Sequence[object], separator: str = ", ") -> str:
     shown = separator.join(str(item) for item in items[:MAX_LISTED])
     hidden = len(items) - MAX_LISTED
     return f"{shown}{separator}and {hidden} more" if hidden > 0 else shown
+
+
+@contextmanager
+def errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except (FedclError, OSError) as error:
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is kept; the same command resumes.", file=sys.stderr)
+        sys.exit(130)

@@ -20,6 +20,11 @@ def load_plugin(kind: Literal["reader", "strategy"], name: str) -> Any:
     return installed[name].load()
 
 
+def plugin_names(kind: Literal["reader", "strategy"], *, built_in: bool = False) -> list[str]:
+    installed = entry_points(group=_GROUPS[kind])
+    return [entry.name for entry in installed if entry.module.startswith("fedcl.") or not built_in]
+
+
 def source_digest(plugin: type) -> str | None:
     """Of the files that define a class outside fedcl. The protocol's version covers fedcl's own."""
     files = [

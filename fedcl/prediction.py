@@ -12,6 +12,7 @@ from torch import nn
 
 from fedcl.config.models import ImageArchitecture, SeriesModel, Variable
 from fedcl.config.site import SiteConfig
+from fedcl.data.reader import find_reader
 from fedcl.data.samples import Samples
 from fedcl.errors import FedclError
 from fedcl.federation.holding import read_samples
@@ -31,31 +32,34 @@ def predict(model: Path | str, site: SiteConfig | Path | str) -> pd.DataFrame:
     """A row for each of the site's samples, labelled or not: `input`, then each probability.
 
     A Bayesian model adds `<label>_sd`, the standard deviation of the probability over its draws.
+    `attrs["dropped"]` counts the samples that the model cannot take, by reason.
     """
     task, network, card = _load(Path(model))
-    cohort = read_samples(site if isinstance(site, SiteConfig) else SiteConfig.load(site), task)
+    site = site if isinstance(site, SiteConfig) else SiteConfig.load(site)
+    if "stays" in find_reader(site).takes:
+        site = site.model_copy(update={"stays": site.stays.model_copy(update={"outcome": ""})})
+    cohort = read_samples(site, task)
     rows = np.arange(len(cohort.rows))
     inputs, _ = task.load_inputs(cohort, unreported)
     samples = Samples(inputs, rows, np.empty((len(rows), 0), np.float32), rows)
     predictor = task.predictor(network.to(find_device())).eval()
-    is_bayesian = isinstance(predictor, Predictive)
-    drawn = torch.cat(
-        [
-            predictor.drawn_logits(batch.inputs)
-            if isinstance(predictor, Predictive)
-            else predictor(batch.inputs)[None]
-            for batch in task.batches(samples, in_batches(rows, _BATCH_SIZE), find_device())
-        ],
-        dim=1,
+    draw = (
+        predictor.drawn_logits
+        if isinstance(predictor, Predictive)
+        else lambda x: predictor(x)[None]
     )
+    batches = task.batches(samples, in_batches(rows, _BATCH_SIZE), find_device())
+    drawn = torch.cat([draw(batch.inputs) for batch in batches], dim=1)
     probabilities = drawn.cpu().double().sigmoid().numpy()
     columns = {label: probabilities[..., card["outputs"].index(label)] for label in card["learned"]}
     name = next(name for name in ("as_written", "stay", "path") if name in cohort.rows)
-    return pd.DataFrame(
+    predictions = pd.DataFrame(
         {"input": cohort.rows[name].to_numpy()}
         | {label: draws.mean(axis=0) for label, draws in columns.items()}
-        | {f"{label}_sd": draws.std(axis=0) for label, draws in columns.items() if is_bayesian}
+        | {f"{label}_sd": draws.std(axis=0) for label, draws in columns.items() if len(drawn) > 1}
     )
+    predictions.attrs["dropped"] = dict(cohort.dropped)
+    return predictions
 
 
 def as_csv(predictions: pd.DataFrame) -> str:

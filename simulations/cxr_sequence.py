@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 import fedcl
-from fedcl.cli import Engine, errors_as_messages
+from fedcl.cli import Engine
+from fedcl.errors import errors_as_messages
 
 DEMO_PATIENTS = 1000
 

@@ -12,8 +12,9 @@ from typing import Annotated, Any
 import typer
 
 import fedcl
-from fedcl.cli import Engine, errors_as_messages
+from fedcl.cli import Engine
 from fedcl.config.site import ICU_TYPES
+from fedcl.errors import errors_as_messages
 
 Site = dict[str, Any]
 DEMO_PATIENTS = 1200

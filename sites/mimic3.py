@@ -10,7 +10,6 @@ import pandas as pd
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
 from fedcl.data.events import (
-    HOURS,
     cached_cohort,
     closing_the_window,
     join_events,
@@ -19,7 +18,7 @@ from fedcl.data.events import (
 )
 from fedcl.data.large_tables import scan_table
 from fedcl.data.reader import icu_reader
-from fedcl.data.stays import number_episodes
+from fedcl.data.stays import drop_short_stays, drop_unmeasured_stays, number_episodes
 from fedcl.data.tables import Table, read_table
 from fedcl.data.values import hours_between, is_blank, read_dates, read_numbers
 from fedcl.data.variables import MORTALITY
@@ -92,8 +91,7 @@ def _read(source: Path, files: dict[str, Path]) -> Cohort:
         for name in ("Age", "Sex")
         if len(known := stays[name].dropna())
     ]
-    unseen = pd.Series(~stays.index.isin(charted["stay"].unique()), stays.index)
-    cohort = cohort.drop(unseen, f"no measurement in the first {HOURS} hours")
+    cohort = drop_unmeasured_stays(cohort, charted)
     rows = cohort.rows[["patient", "stay", "episode", "icu_type"]]
     return replace(cohort, rows=rows, events=join_events([charted, *described]))
 
@@ -106,8 +104,6 @@ def _stays(files: dict[str, Path]) -> pd.DataFrame:
     )
     admissions = read_table(files["ADMISSIONS"], ["hadm_id", "admittime", "dischtime", "deathtime"])
     patients = read_table(files["PATIENTS"], ["subject_id", "gender", "dob", "dod"])
-    for table, key in (icu, "icustay_id"), (admissions, "hadm_id"), (patients, "subject_id"):
-        table.unique(key)
     admission, patient = _places(icu, admissions, "hadm_id"), _places(icu, patients, "subject_id")
     entered, admitted, discharged, died_there, born, died = read_dates(
         (icu, icu.filled("intime")),
@@ -120,7 +116,7 @@ def _stays(files: dict[str, Path]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "patient": icu.identifiers("subject_id"),
-            "stay": icu.identifiers("icustay_id"),
+            "stay": icu.unique_identifiers("icustay_id"),
             "admission": icu.identifiers("hadm_id"),
             "entered": entered,
             "hours": 24 * read_numbers(icu, icu["los"]),
@@ -134,7 +130,7 @@ def _stays(files: dict[str, Path]) -> pd.DataFrame:
 
 
 def _places(table: Table, other: Table, key: str) -> np.ndarray:
-    places = pd.Index(other.identifiers(key)).get_indexer(pd.Index(table.identifiers(key)))
+    places = pd.Index(other.unique_identifiers(key)).get_indexer(pd.Index(table.identifiers(key)))
     table.refuse(pd.Series(places < 0, table.cells.index), table[key], f"is not in {other.path}")
     return np.asarray(places)
 
@@ -147,7 +143,7 @@ def _select(source: Path, stays: pd.DataFrame) -> Cohort:
     cohort = cohort.drop(several, "several ICU stays in the admission")
     cohort = cohort.drop(~(stays["Age"] >= _ADULT), f"younger than {_ADULT}")
     rows = cohort.rows.assign(episode=number_episodes(cohort.rows, cohort.rows["entered"]))
-    return replace(cohort, rows=rows).drop(~(rows["hours"] >= HOURS), f"shorter than {HOURS} hours")
+    return drop_short_stays(replace(cohort, rows=rows), rows["hours"])
 
 
 def _events(path: Path, stays: pd.DataFrame, *flags: str) -> Iterator[pd.DataFrame]:

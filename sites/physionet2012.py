@@ -149,8 +149,9 @@ def _read(source: Path, sets: dict[str, Path], outcome_files: list[Path]) -> Coh
     targets = pd.DataFrame({MORTALITY: np.nan}, index=rows.index, dtype=np.float32)
     without_record = 0
     for name, listed in zip(sets, outcomes, strict=True):
-        listed.unique("RecordID")
-        died = read_outcomes(listed, "In-hospital_death").set_axis(listed.identifiers("RecordID"))
+        died = read_outcomes(listed, "In-hospital_death").set_axis(
+            listed.unique_identifiers("RecordID")
+        )
         own = rows["set"] == name
         targets.loc[own, MORTALITY] = died[MORTALITY].reindex(ids[own]).to_numpy()
         without_record += int((~died.index.isin(ids[own])).sum())

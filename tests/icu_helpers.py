@@ -45,7 +45,7 @@ def events_of(site):
     )
 
 
-def write_event_site(folder, name, stays=60, prefix="p", rates=None, signal="Lactate"):
+def write_event_site(folder, name, stays=80, prefix="p", rates=None, signal="Lactate"):
     """A wide table. Every fourth patient dies, and has the higher `signal`."""
     generator = np.random.default_rng(list(name.encode()))
     died = np.arange(stays) % 4 == 0

@@ -176,10 +176,11 @@ def test_the_sequential_posterior_is_the_pooled_one_whatever_is_revisited(tmp_pa
     ]
     training = {"epochs": 2, "min_epoch_steps": 500, "batch_size": 24, "keep": "last"}
     training |= {"learning_rate": 0.002, "later_learning_rate": 0.001}
-    strategy = {"cblstm": {"replay_epochs": 20, "replay_learning_rate": 0.01, "prune_below": 0}}
+    replay = {"coreset_size": 6, "replay_epochs": 20, "replay_learning_rate": 0.01}
+    strategy = {"cblstm": replay | {"prune_below": 0}}
     run_icu(tmp_path / "out", sites, ["cblstm"], training=training, strategy=strategy)
 
-    assert [len(visit.train) for visit, _ in trained] == [12, 24, 6, 12, 6, 12]
+    assert [len(visit.train) for visit, _ in trained] == [12, 24, 6, 12, 6, 6]
     outcomes = np.concatenate([trained[step][0].train.targets for step in (0, 1, 3)])
     revisited, posterior = trained[2][1][0], trained[3][1][0]
     precision = 1 + len(outcomes)
@@ -222,8 +223,11 @@ def test_a_balanced_coreset_has_as_many_deaths_as_survivals(deaths, survivals, s
     targets = np.array([[1]] * deaths + [[0]] * survivals)
     train = samples_of(targets, targets)
     drawn = Coreset(size=size, balanced=True).draw(train, seed)
-    assert 2 * drawn.targets.sum() == len(set(drawn.rows)) == 2 * min(size // 2, deaths, survivals)
     plain = Coreset(size=size, balanced=False).draw(train, seed)
+    if (each := min(size // 2, deaths, survivals)) >= min(10, size // 2):
+        assert 2 * drawn.targets.sum() == len(set(drawn.rows)) == 2 * each
+    else:
+        assert drawn.rows.tolist() == plain.rows.tolist()
     assert len(set(plain.rows)) == min(size, len(train))
 
 

@@ -30,7 +30,10 @@ def sites(tmp_path_factory):
     """Hospital h has the tasks a and c, with another hospital between them."""
     folder = tmp_path_factory.mktemp("sites")
     signals = {"a": "Lactate", "b": "Creatinine", "c": "Lactate"}
-    a, b, c = (write_event_site(folder, name, signal=signal) for name, signal in signals.items())
+    a, b, c = (
+        write_event_site(folder, name, prefix=name, signal=signal)
+        for name, signal in signals.items()
+    )
     return [a | {"hospital": "h"}, b, c | {"hospital": "H"}]
 
 
@@ -160,12 +163,18 @@ def test_episodes_may_share_patients_but_no_stay(tmp_path):
             run_icu(tmp_path / "out", cut(first, other), ["finetune"])
 
 
+def test_two_exports_of_one_hospital_must_not_share_patients(tmp_path):
+    sites = [write_event_site(tmp_path, name) | {"hospital": "h"} for name in "ab"]
+    with pytest.raises(ConfigError, match="'a' and 'b' share 80 patients"):
+        run_icu(tmp_path / "out", sites, ["cblstm"])
+
+
 def test_predictions_reproduce_the_scores_and_carry_their_uncertainty(tmp_path):
     site = write_event_site(tmp_path, "a", prefix="=P")
     training = {"epochs": 2, "learning_rate": 0.01}
     summary = run_icu(tmp_path / "out", [site], ["cblstm"], training=training).summary
     stays = pd.read_csv(tmp_path / "a-stays.csv")
-    stays.assign(died="").to_csv(tmp_path / "a-stays.csv", index=False)
+    stays.drop(columns="died").to_csv(tmp_path / "a-stays.csv", index=False)
     model, file = tmp_path / "out/models/cblstm-seed0", write_toml(tmp_path / "a.toml", site)
 
     def predict(out):

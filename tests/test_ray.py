@@ -21,9 +21,9 @@ from icu_helpers import PLACES, hourly_of, run_icu, write_event_site
 from PIL import Image
 
 from fedcl.data.cache import cache_root
-from fedcl.federation import flower
 from fedcl.federation.protocol import SiteFailedError
-from fedcl.simulation.display import Display
+from fedcl.results.display import Display
+from fedcl.simulation import apps
 
 pytestmark = pytest.mark.ray
 
@@ -55,10 +55,8 @@ class RecordingGrid:
 
 @pytest.fixture
 def wire(monkeypatch):
-    messages, link = [], flower.GridLink
-    monkeypatch.setattr(
-        flower, "GridLink", lambda g, *rest: link(RecordingGrid(g, messages), *rest)
-    )
+    messages, link = [], apps.GridLink
+    monkeypatch.setattr(apps, "GridLink", lambda g, *rest: link(RecordingGrid(g, messages), *rest))
     return messages
 
 
@@ -99,7 +97,7 @@ def test_ray_gives_the_inline_result_and_no_marker_crosses(wire, tmp_path):
 
 def test_no_coreset_crosses_and_ray_gives_the_inline_posterior(wire, tmp_path):
     rates = np.random.default_rng(7).uniform(50, 130, 48).round(3)
-    sites = [write_event_site(tmp_path, name, prefix=MARKER, rates=rates) for name in "abc"]
+    sites = [write_event_site(tmp_path, name, prefix=MARKER + name, rates=rates) for name in "abc"]
     sites[1]["hospital"] = "c"
     for engine in ("ray", "inline"):
         run_icu(tmp_path / engine, sites, ["cblstm"], engine)

@@ -30,7 +30,7 @@ def clean(name, values, unit=""):
 @pytest.mark.parametrize(
     ("texts", "numbers"),
     [
-        (["1.422e+04", "> 89", "<0.01", "\N{MINUS SIGN}2", ".5"], [14220, 89, 0.01, -2, 0.5]),
+        (["1.422e+04", "89+", "<0.01", "\N{MINUS SIGN}2", ".5"], [14220, 89, 0.01, -2, 0.5]),
         (["37,5", "1.200", "1.200,5", "7,401"], [37.5, 1200, 1200.5, 7.401]),
         (["37.5", "1,200", "1,200.5", "7.401"], [37.5, 1200, 1200.5, 7.401]),
         (["7.401", "12", "1 200", "1'200"], [7.401, 12, 1200, 1200]),
@@ -112,6 +112,7 @@ def test_day_first_settles_dates_and_zones_are_applied():
         ("Glucose", [5.55], "mmol/L", [100], 1),
         ("Weight", [220.462], "lbs", [100], 1),
         ("Platelets", [200], "10³/µL", [200], 0),
+        ("Oxygen saturation", [97, 1], "", [97, NAN], 0),
         ("Heart rate", [80, 9999], "bpm", [80, NAN], 0),
     ],
 )
@@ -127,8 +128,11 @@ def test_units_are_converted(name, values, unit, expected, converted):
         ("Glucose", [5.5, 7], "", "impossible in mg/dL but ordinary in mmol/L"),
         ("Creatinine", [1] * 95 + [90] * 5, "mg/dL", "5 of 100 values.*ordinary in µmol/L"),
         ("Oxygen saturation", [0.97] * 5, "", "ordinary in fraction"),
-        ("Weight", range(150, 200), "", "median, 174.5, is unlikely in kg but ordinary in lb"),
-        ("Sex", [1, 2] * 10, "", "10 of 20 values"),
+        ("Weight", range(150, 200), "", "median, 174.5, is unusual in kg but ordinary in lb"),
+        ("Sex", [1] * 47 + [2] * 3, "", "3 of 50 values, such as 2"),
+        ("Urea nitrogen", np.linspace(3, 11, 30), "", "ordinary in mmol/L"),
+        ("Hemoglobin", np.linspace(5, 8.6, 30), "", "ordinary in mmol/L"),
+        ("Troponin I", [16], "", "may be in ng/mL, ng/L"),
         ("Lactate", [NAN] * 20, "", "such as text"),
         ("Glucose", [100], "g", "unknown unit 'g'; known: mg/dL, mmol/L"),
     ],

@@ -10,16 +10,18 @@ TimeUnit = Annotated[Literal["seconds", "minutes", "hours", "days"], Caseless]
 
 
 class EventColumns(Settings):
-    """The table of measurements: long if it has the column `variable`, else wide."""
+    """The table of measurements: long if it has a column of variable names, else wide."""
 
     stay: str = "stay_id"
     time: str = "hour"
-    time_unit: TimeUnit = "hours"
+    time_unit: TimeUnit | None = None
     day_first: bool | None = None
-    variable: str = "variable"
+    variable: str | None = None
     value: str = "value"
-    unit: str = "unit"
+    unit: str | None = None
+    unit_spellings: dict[str, str] = Field(default_factory=dict)
     missing: tuple[float, ...] = ()
+    """Codes for "not measured", wherever they are impossible values."""
 
 
 class StayColumns(Settings):
@@ -29,6 +31,7 @@ class StayColumns(Settings):
     stay: str | None = None
     patient: str = "patient_id"
     outcome: str = "died"
+    """Empty if the outcomes are not to be read."""
     admitted: str | None = None
     discharged: str | None = None
     length: str | None = None
@@ -47,6 +50,9 @@ class VariableSource(Settings):
     name: str
     unit: str = ""
     words: dict[str, float] = Field(default_factory=dict)
+    missing: tuple[float, ...] = ()
+    at_admission: bool = False
+    """A column of the table of stays whose value was known when the stay began."""
 
     @model_validator(mode="before")
     @classmethod

@@ -53,6 +53,8 @@ class Variable(Settings):
     """Other units, each with the factor (and offset) that turns it into `unit`."""
     evident_units: tuple[str, ...] = ()
     """Those of `units` that a single value gives away, as their ranges lie far apart."""
+    needs_unit: bool = False
+    """Its units overlap so far that not even a site's median tells them apart."""
     words: dict[str, float] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -81,6 +83,12 @@ class SeriesModel(Settings):
     variables: Annotated[dict[str, Variable], Field(max_length=MAX_OWN_VARIABLES)] = Field(
         default_factory=dict
     )
+
+    @model_validator(mode="after")
+    def _leaves_words_to_sites(self) -> Self:
+        if any(variable.words for variable in self.variables.values()):
+            raise ValueError("a site translates its own words, under [variables] in its site file")
+        return self
 
     @property
     def architecture(self) -> Self:

@@ -15,6 +15,7 @@ from pydantic import (
 
 from fedcl.config.base import AnchoredPath, Caseless, Settings
 from fedcl.config.columns import EventColumns, StayColumns, VariableSource
+from fedcl.config.policy import Policy
 
 ICU_TYPES = {1: "coronary", 2: "cardiac-surgery", 3: "medical", 4: "surgical"}
 
@@ -81,12 +82,21 @@ class SplitSettings(Settings):
         return self
 
 
-class SiteConfig(Settings):
+class SiteEntry(Settings):
+    """All that a coordinator knows of a site's file."""
+
     name: Name
-    reader: Annotated[str, Caseless]
-    path: AnchoredPath
     hospital: Name | None = None
     """Sites that name the same hospital are successive tasks there, and may share a coreset."""
+
+    @property
+    def home(self) -> str:
+        return (self.hospital or self.name).casefold()
+
+
+class SiteConfig(SiteEntry):
+    reader: Annotated[str, Caseless]
+    path: AnchoredPath
     test_sets: SetNames = ()
     select: Selection = Selection()
     labels: LabelSettings = LabelSettings()
@@ -94,6 +104,8 @@ class SiteConfig(Settings):
     events: EventColumns = EventColumns()
     stays: StayColumns = StayColumns()
     variables: dict[str, VariableSource] = Field(default_factory=dict)
+    policy: Policy | None = None
+    """Without one, a deployed site has the default policy and a simulated site has none."""
 
     @model_validator(mode="before")
     @classmethod
@@ -111,8 +123,3 @@ class SiteConfig(Settings):
         if self.test_sets and not self.split.official:
             raise ValueError("test_sets supplies a split, which official = false would ignore")
         return self
-
-    @property
-    def home(self) -> str:
-        """The hospital that holds this site's data."""
-        return (self.hospital or self.name).casefold()

@@ -17,7 +17,7 @@ from pydantic import (
 
 from fedcl.config.base import Caseless, Settings
 from fedcl.config.models import ImageModel, SeriesModel
-from fedcl.config.site import Share, SiteConfig
+from fedcl.config.site import Share, SiteConfig, SiteEntry
 
 StrategyName = Annotated[str, Caseless, Field(pattern=r"^\w[\w.+-]{0,99}$")]
 
@@ -88,14 +88,25 @@ ICU_TRAINING = TrainingSettings(
 TaskName = Annotated[Literal["cxr", "icu"], Caseless]
 
 
-class Study(Settings):
+class DeploymentSettings(Settings):
+    """A simulation ignores these."""
+
+    wait_hours: Annotated[float, Field(ge=0, le=10_000)] = 24
+    absent: Annotated[Literal["fail", "skip"], Caseless] = "fail"
+    own_labels: tuple[str, ...] = ()
+
+
+class NamedStudy(Settings):
+    """A study as its coordinator sees it, with sites that are only names."""
+
     task: TaskName = "cxr"
-    sites: Annotated[tuple[SiteConfig, ...], Field(min_length=1)]
+    sites: Annotated[tuple[SiteEntry, ...], Field(min_length=1)]
     strategies: Annotated[tuple[StrategyName, ...], Field(min_length=1)]
     seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0,)
     model: ImageModel | SeriesModel = Field(default_factory=dict, validate_default=True)
     training: TrainingSettings = Field(default_factory=dict, validate_default=True)
     evaluation: EvaluationSettings = EvaluationSettings()
+    deployment: DeploymentSettings = DeploymentSettings()
     strategy: dict[StrategyName, dict[str, Any]] = Field(default_factory=dict)
 
     @field_validator("sites", mode="before")
@@ -105,11 +116,16 @@ class Study(Settings):
             raise ValueError('expected a list of site files, such as ["a.toml", "b.toml"]')
         folder = info.context["folder"] if info.context else Path.cwd()
         return [
-            SiteConfig.load(folder / Path(site).expanduser())
-            if isinstance(site, str | Path)
-            else site
+            cls._site(folder / Path(site).expanduser()) if isinstance(site, str | Path) else site
             for site in sites
         ]
+
+    @classmethod
+    def _site(cls, path: Path) -> Any:
+        """A simulation's site file gives its name. One that is not here is named after its site."""
+        if path.is_file():
+            return {"name": SiteConfig.load(path).name}
+        return {"name": path.name.removesuffix(".toml")}
 
     @field_validator("model", mode="before")
     @classmethod
@@ -140,3 +156,13 @@ class Study(Settings):
     @property
     def site_names(self) -> tuple[str, ...]:
         return tuple(site.name for site in self.sites)
+
+
+class Study(NamedStudy):
+    """A study to simulate, with every site's file."""
+
+    sites: Annotated[tuple[SiteConfig, ...], Field(min_length=1)]
+
+    @classmethod
+    def _site(cls, path: Path) -> SiteConfig:
+        return SiteConfig.load(path)

@@ -32,6 +32,9 @@ class Samples:
         """For each label, whether any sample has a value for it."""
         return np.asarray(~np.isnan(self.targets).all(axis=0))
 
+    def count_patients(self) -> int:
+        return len(np.unique(self.patients))
+
     def subset(self, chosen: NDArray[Any]) -> Self:
         return replace(
             self,

@@ -1,6 +1,6 @@
 """Choosing a site's ICU stays, and cleaning their measurements."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,14 @@ from fedcl.data.cohort import Cohort
 from fedcl.data.events import HOURS
 from fedcl.data.tables import Table, name_key
 from fedcl.data.units import standardise
-from fedcl.data.values import YES_NO, is_blank, read_numbers, read_words
+from fedcl.data.values import is_blank, read_numbers, read_words
 from fedcl.data.variables import MORTALITY, Vocabulary
 from fedcl.errors import DataError, suggestion
 
-_OUTCOMES = YES_NO | {"dead": 1, "died": 1, "deceased": 1, "expired": 1, "alive": 0, "survived": 0}
+_OUTCOMES = {
+    **dict.fromkeys(["yes", "y", "true", "dead", "died", "deceased", "expired"], 1),
+    **dict.fromkeys(["no", "n", "false", "alive", "survived"], 0),
+}
 
 
 def read_outcomes(table: Table, name: str) -> pd.DataFrame:
@@ -33,6 +36,16 @@ def read_outcomes(table: Table, name: str) -> pd.DataFrame:
     return pd.DataFrame({MORTALITY: died}, dtype=np.float32)
 
 
+def drop_short_stays(cohort: Cohort, hours: "pd.Series[float]") -> Cohort:
+    """Their measurements stop early, which gives their outcome away."""
+    return cohort.drop(~(hours >= HOURS), f"shorter than {HOURS} hours")
+
+
+def drop_unmeasured_stays(cohort: Cohort, events: pd.DataFrame) -> Cohort:
+    unseen = pd.Series(~cohort.rows.index.isin(events["stay"].unique()), cohort.rows.index)
+    return cohort.drop(unseen, f"no measurement in the first {HOURS} hours")
+
+
 def number_episodes(rows: pd.DataFrame, admitted: "np.ndarray | pd.Series") -> "pd.Series[int]":
     """1 for a patient's first stay, 2 for the next, and so on."""
     in_order = rows.assign(admitted=admitted).sort_values(["admitted", "stay"])
@@ -47,10 +60,10 @@ def select_stays(cohort: Cohort, site: SiteConfig, vocabulary: Vocabulary) -> Co
         number, numbers = int(episode.rstrip("+")), cohort.rows["episode"]
         unwanted = numbers < number if episode.endswith("+") else numbers != number
         cohort = replace(cohort, population=cohort.rows).drop(unwanted, "another episode")
-    return _standardised(cohort.sorted_by("stay"), vocabulary)
+    return _standardised(cohort.sorted_by("stay"), vocabulary, site.events.missing)
 
 
-def _standardised(cohort: Cohort, vocabulary: Vocabulary) -> Cohort:
+def _standardised(cohort: Cohort, vocabulary: Vocabulary, missing: Sequence[float]) -> Cohort:
     events = cohort.events[cohort.events["stay"].isin(cohort.rows.index)]
     names = list(vocabulary)
     place_of = {name_key(name): place for place, name in enumerate(names)}
@@ -66,7 +79,7 @@ def _standardised(cohort: Cohort, vocabulary: Vocabulary) -> Cohort:
             )
         name, places[rows] = names[place], place
         subject = f"{cohort.source}: {name}"
-        values[rows], count = standardise(written[rows], unit, vocabulary[name], subject)
+        values[rows], count = standardise(written[rows], unit, vocabulary[name], subject, missing)
         converted[place] += count
     variables = pd.Categorical(names, names).take(places)
     kept = events.drop(columns="unit").assign(variable=variables, value=values).dropna()

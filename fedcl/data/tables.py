@@ -8,7 +8,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NamedTuple, Self
@@ -76,6 +76,11 @@ class Table:
         spellings = ids[~spelled.duplicated()]
         ambiguous = spellings.duplicated(keep=False).reindex(ids.index, fill_value=False)
         self.refuse(ambiguous, column, "spells one number in several ways, for one id or several")
+        return ids
+
+    def unique_identifiers(self, name: str) -> "pd.Series[str]":
+        ids = self.identifiers(name)
+        self.refuse(ids.duplicated(keep=False), self[name], "repeats a value")
         return ids
 
     def part(self, lines: "pd.Index[int]") -> Self:
@@ -225,6 +230,9 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
         seconds = compute.divide(column, pa.scalar(1, pa.duration("s"))).cast(pa.large_string())
         unit, space = (pa.scalar(text, pa.large_string()) for text in ("s", " "))
         return compute.binary_join_element_wise(seconds, unit, space)
+    if pa.types.is_floating(column.type):
+        with suppress(pa.ArrowInvalid):  # Whole numbers may be ids, which need all their digits.
+            column = column.cast(pa.int64())
     return column.cast(pa.large_string())
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ MIXED_UP_SHARE = 0.02
 MASKED_SHARE = 0.25
 ENOUGH_VALUES = 20
 _ORDINARY_SPREADS = 2.5
+_UNUSUAL_MEDIAN_SPREADS = 0.9
 _ROUNDING = 1e-6
+_ADVICE = "an event-table site can give its unit under [variables]"
 
 _SPELLINGS = {
     "c": "degc celsius degreesc degreescelsius",
@@ -45,51 +48,75 @@ class Standardised(NamedTuple):
     converted: int
 
 
-def standardise(values: Values, unit: str, variable: Variable, subject: str) -> Standardised:
+def standardise(
+    values: Values, unit: str, variable: Variable, subject: str, missing: Sequence[float] = ()
+) -> Standardised:
     """`values` in the variable's unit, without the impossible ones. A NaN is unreadable text.
 
-    `unit` is the one that the site declares, or empty. Errors begin with `subject`.
+    `unit` is the one that the site declares, or empty. Impossible values that are among the codes
+    in `missing` raise no suspicion. Errors begin with `subject`.
     """
-    units = [variable.unit, *variable.units]
-    known = {_unit_key(name): name for name in units}
+    known = {_unit_key(name): name for name in (variable.unit, *variable.units)}
+    choices = ", ".join(known.values())
     if unit and _unit_key(unit) not in known:
-        raise DataError(f"{subject}: unknown unit {unit!r}; known: {', '.join(units)}")
+        raise DataError(
+            f"{subject}: unknown unit {unit!r}; known: {choices} "
+            "([events] unit_spellings translates others)"
+        )
+    if not unit and variable.needs_unit:
+        raise DataError(f"{subject}: may be in {choices}; {_ADVICE}")
     assumed = known[_unit_key(unit)] if unit else variable.unit
     result = _in_range(_convert(values, assumed, variable), variable)
     converted = 0 if assumed == variable.unit else np.count_nonzero(~np.isnan(result))
+    is_code = np.isnan(result) & np.isin(values, missing)
     for evident in (variable.unit, *variable.evident_units) if variable.evident_units else ():
-        before = np.isnan(result)
-        result[before] = _in_range(_convert(values[before], evident, variable), variable)
-        converted += np.count_nonzero(~np.isnan(result[before])) * (evident != variable.unit)
+        left = np.isnan(result) & ~is_code
+        result[left] = _in_range(_convert(values[left], evident, variable), variable)
+        converted += np.count_nonzero(~np.isnan(result[left])) * (evident != variable.unit)
 
-    masked = values[np.isnan(result)]
-    advice = "give its unit under [variables] in the site file"
-    for other in (name for name in units if name != assumed):
-        explained = np.abs(scaled(_convert(masked, other, variable), variable)) < _ORDINARY_SPREADS
-        if explained.sum() >= max(MIXED_UP_SHARE * len(values), min(3, len(values) / 2)):
-            raise DataError(
-                f"{subject}: {explained.sum():,} of {len(values):,} values, such as "
-                f"{masked[explained][0]:g}, are impossible in {assumed} but ordinary in {other}; "
-                f"{advice}"
-            )
-    if len(values) >= ENOUGH_VALUES and len(masked) > MASKED_SHARE * len(values):
-        low, high = variable.range
-        example = "text" if np.isnan(masked[0]) else f"{masked[0]:g}"
-        raise DataError(
-            f"{subject}: {len(masked):,} of {len(values):,} values, such as {example}, are not "
-            f"numbers from {low:g} to {high:g} {variable.unit}; {advice}, with words for any "
-            "text, or list the codes for 'not measured' under [events] missing"
-        )
-    if not unit and len(values) - len(masked) >= ENOUGH_VALUES:
-        median = np.nanmedian(result, keepdims=True)
-        distances = {u: abs(scaled(_convert(median, u, variable), variable)[0]) for u in units}
-        nearest = min(units, key=distances.__getitem__)
-        if distances[assumed] > 2 and distances[nearest] < 1:
-            raise DataError(
-                f"{subject}: the median, {median[0]:g}, is unlikely in {assumed} but ordinary in "
-                f"{nearest}; {advice}"
-            )
+    doubts = _doubts_about_masked(values[~is_code], result[~is_code], assumed, variable)
+    if doubt := next(doubts, None) or (None if unit else _doubt_about_median(result, variable)):
+        raise DataError(f"{subject}: {doubt}")
     return Standardised(result, int(converted))
+
+
+def _doubts_about_masked(
+    values: Values, result: Values, assumed: str, variable: Variable
+) -> Iterator[str]:
+    masked = values[np.isnan(result)]
+    no_accident = max(MIXED_UP_SHARE * len(values), min(3, len(values)), 1)
+    for other in (name for name in (variable.unit, *variable.units) if name != assumed):
+        explained = np.abs(scaled(_convert(masked, other, variable), variable)) < _ORDINARY_SPREADS
+        if explained.sum() >= no_accident:
+            yield (
+                f"{explained.sum():,} of {len(values):,} values, such as {masked[explained][0]:g}, "
+                f"are impossible in {assumed} but ordinary in {other}; {_ADVICE}"
+            )
+    # A score or a flag has no stray numbers, so any that it has are another coding.
+    is_recoded = bool(variable.words) and np.count_nonzero(~np.isnan(masked)) >= no_accident
+    if is_recoded or (len(values) >= ENOUGH_VALUES and len(masked) > MASKED_SHARE * len(values)):
+        low, high = variable.range
+        example = "text" if np.isnan(masked).all() else f"{masked[~np.isnan(masked)][0]:g}"
+        yield (
+            f"{len(masked):,} of {len(values):,} values, such as {example}, are not numbers from "
+            f"{low:g} to {high:g} ({variable.unit}); {_ADVICE}, or its words, or its codes for "
+            "missing values"
+        )
+
+
+def _doubt_about_median(result: Values, variable: Variable) -> str | None:
+    """Some mix-ups, such as pounds for kilograms, leave most values possible."""
+    if np.count_nonzero(~np.isnan(result)) < ENOUGH_VALUES:
+        return None
+    median = np.nanmedian(result, keepdims=True)
+    distance = abs(scaled(median, variable)[0])
+    for other in variable.units if distance > _UNUSUAL_MEDIAN_SPREADS else ():
+        if abs(scaled(_convert(median, other, variable), variable)[0]) < distance / 3:
+            return (
+                f"the median, {median[0]:g}, is unusual in {variable.unit} but ordinary in "
+                f"{other}; {_ADVICE}"
+            )
+    return None
 
 
 def _unit_key(unit: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.tseries.api import guess_datetime_format
 
 from fedcl.data.tables import BLANKS, Table, name_key
 
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0}
-YES_NO = {"yes": 1.0, "y": 1.0, "true": 1.0, "no": 0.0, "n": 0.0, "false": 0.0}
 
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
 _DAY_AND_MONTH = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4})\b,?"
@@ -22,13 +22,18 @@ def is_blank(column: "pd.Series[str]") -> "pd.Series[bool]":
     return column.isin([text for text in column.unique() if text.lower() in BLANKS])
 
 
+def code_key(text: str) -> str:
+    """As `name_key`, but a number keeps its sign and point, and 2.0 is 2."""
+    return repr(float(text)) if re.fullmatch(r"-?\d+(\.\d*)?", text) else name_key(text)
+
+
 def read_numbers(table: Table, column: "pd.Series[str]") -> NDArray[np.float64]:
     """NaN for other text. A bound such as `> 89` is its number; the decimal mark may be a comma."""
     codes, distinct = pd.factorize(column)
     texts = (
         pd.Series(distinct, dtype="str")
         .str.replace("\N{MINUS SIGN}", "-")
-        .str.replace(r"^[<>≤≥]=?\s*", "", regex=True)
+        .str.replace(r"^[<>≤≥]=?\s*|\+$", "", regex=True)
         .str.replace("(\\d)[ '\u00a0\u202f\u2019](\\d{3})", r"\1\2", regex=True)
     )
     decimal, unsure = {}, {}
@@ -37,7 +42,8 @@ def read_numbers(table: Table, column: "pd.Series[str]") -> NDArray[np.float64]:
         whole = rf"(?:[+-]?\d*|{_GROUPED.format(mark=re.escape(other))})"
         unsure[mark] = texts.str.fullmatch(grouped)
         decimal[mark] = texts.str.fullmatch(rf"{whole}\{mark}\d+(?:[eE][+-]?\d+)?") & ~unsure[mark]
-    commas, points = (bool(decimal[mark].any()) for mark in ",.")
+    # One stray comma among many points settles nothing.
+    commas, points = (bool(10 * decimal[a].sum() > decimal[b].sum()) for a, b in (",.", ".,"))
     if commas == points and (open_to_doubt := unsure[","] | (unsure["."] & commas)).any():
         table.refuse(
             pd.Series(open_to_doubt.to_numpy()[codes], column.index),
@@ -53,10 +59,10 @@ def read_numbers(table: Table, column: "pd.Series[str]") -> NDArray[np.float64]:
 
 def read_words(column: "pd.Series[str]", words: Mapping[str, float]) -> NDArray[np.float64]:
     """NaN for other text. A word may follow its own score, as in `4 Spontaneously`."""
-    known = {name_key(word): value for word, value in words.items()}
+    known = {code_key(word): value for word, value in words.items()}
     codes, texts = pd.factorize(column)
     values = [
-        known.get(name_key(text), known.get(name_key(re.sub(r"^[\d.]+\s", "", text)), np.nan))
+        known.get(code_key(text), known.get(code_key(re.sub(r"^[\d.]+\s", "", text)), np.nan))
         for text in texts
     ]
     return np.array(values, dtype=np.float64)[codes]
@@ -112,7 +118,11 @@ def read_dates(
         texts = texts.str.replace(_DAY_AND_MONTH, order, regex=True)
         # The parser would swap a month above 12 with the day.
         refuse(texts.str.match(r"\d{4}-(?:1[3-9]|[2-9]\d)-"), "holds dates that do not exist")
-    dates = pd.to_datetime(texts.mask(blank), format="mixed", utc=True, errors="coerce")
+    # The first date's format is far quicker than working out each one's.
+    usual = next((guess_datetime_format(text) for text in texts[~blank]), None)
+    dates = pd.to_datetime(texts.mask(blank), format=usual or "mixed", utc=True, errors="coerce")
+    rest = texts[dates.isna() & ~blank]
+    dates = dates.fillna(pd.to_datetime(rest, format="mixed", utc=True, errors="coerce"))
     refuse(dates.isna() & ~blank, "holds text that is no date")
     moments = dates.dt.tz_localize(None).to_numpy("datetime64[ms]")
     return [moments[place] for place in places]

@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
-from fedcl.errors import ConfigError, DataError, DivergedError, FedclError
-from fedcl.federation.protocol import REPLY, Failure, FailureCode, Reply
+from fedcl.config.policy import Policy
+from fedcl.errors import ConfigError, DataError, DivergedError, FedclError, TooFewPatientsError
+from fedcl.federation.protocol import KINDS_BY_REPLY, REPLY, Failure, FailureCode, Reply
 from fedcl.parcel import Arrays, Parcel, ParcelError
 
-_KINDS_BY_REPLY = {"trained": {"weights"}, "passed-on": {"fisher", "teacher", "posterior"}}
 _CODES: list[tuple[type[Exception] | tuple[type[Exception], ...], FailureCode]] = [
     (DataError, "bad-data"),
     (ConfigError, "bad-request"),
     (DivergedError, "diverged"),
+    (TooFewPatientsError, "too-few-patients"),
     ((MemoryError, torch.OutOfMemoryError), "out-of-memory"),
     ((OSError, ParcelError), "storage"),
 ]
@@ -35,10 +36,12 @@ class Outgoing:
     """Of the model's own tensors. No array of another name or shape can leave."""
 
 
-def through_gate(work: Callable[[], Outgoing], keep: Callable[[Exception], None]) -> bytes:
+def through_gate(
+    work: Callable[[], Outgoing], keep: Callable[[Exception], None], policy: Policy | None = None
+) -> bytes:
     """The result of `work` if it may leave, or else a fixed code while `keep` gets the error."""
     try:
-        return _release(work())
+        return _release(work(), policy)
     except Exception as error:
         try:
             keep(error)
@@ -47,21 +50,30 @@ def through_gate(work: Callable[[], Outgoing], keep: Callable[[Exception], None]
         return _release(Outgoing(Failure(code=_code(error))))
 
 
-def _release(outgoing: Outgoing) -> bytes:
+def check_size(content: bytes, policy: Policy | None) -> bytes:
+    if policy and len(content) > policy.max_megabytes * 1e6:
+        raise RefusedError("too-large", f"{len(content):,} bytes exceed [policy] max_megabytes")
+    return content
+
+
+def _release(outgoing: Outgoing, policy: Policy | None = None) -> bytes:
     meta = outgoing.reply.model_dump(mode="json")
     try:
         REPLY.validate_python(meta)
     except ValidationError as error:
         raise RefusedError("refused-at-gate", f"not a known reply: {error}") from error
     for kind, arrays in outgoing.arrays.items():
-        if kind not in _KINDS_BY_REPLY.get(outgoing.reply.reply, ()):
+        if kind not in KINDS_BY_REPLY.get(outgoing.reply.reply, ()):
             raise RefusedError("refused-at-gate", f"arrays of kind {kind!r} may not leave")
+        # Trained weights may be a posterior, and were checked as what they are before training.
+        if policy and kind != "weights" and kind not in policy.kinds:
+            raise RefusedError("not-allowed", f"[policy] kinds does not allow {kind!r}")
         for name, array in arrays.items():
             if array.shape != outgoing.shapes.get(name):
                 raise RefusedError("refused-at-gate", f"{kind} {name!r} is not part of the model")
             if not np.isfinite(array).all():
                 raise DivergedError(f"{kind} {name!r} is not finite")
-    return Parcel(outgoing.arrays, meta).to_bytes()
+    return check_size(Parcel(outgoing.arrays, meta).to_bytes(), policy)
 
 
 def _code(error: Exception) -> FailureCode:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
 from fedcl.data.labels import label_order
 from fedcl.federation import protocol
 from fedcl.federation.plan import Plan, PlannedVisit
-from fedcl.federation.protocol import Description, Link, SiteFailedError
+from fedcl.federation.protocol import Description, Link
+from fedcl.federation.replies import checked_reply
 from fedcl.federation.start import initial_weights
 from fedcl.federation.store import StepStore
 from fedcl.learning.metrics import Score
@@ -78,18 +79,27 @@ class VisitResult:
 
 
 def ask(link: Link, node: str, message: Parcel) -> Parcel:
-    answer = Parcel.from_bytes(link(node, message.to_bytes()), origin=f"the reply of {node!r}")
-    reply = protocol.REPLY.validate_python(answer.meta)
-    if isinstance(reply, protocol.Failure):
-        raise SiteFailedError(node, f"{protocol.HINTS[reply.code]} [{reply.code}]")
-    return answer
+    return checked_reply(node, message, link(node, message.to_bytes()))
+
+
+def describe(study: NamedStudy, link: Link, watcher: Watcher, site: str) -> Description:
+    request = protocol.Describe(task=study.task, architecture=study.model.architecture)
+    with watcher.describing(site):
+        answer = ask(link, site, Parcel(meta=request.model_dump(mode="json")))
+    return Description.model_validate(answer.meta)
 
 
 class VisitLoop:
-    def __init__(self, study: Study, link: Link, store: StepStore, watcher: Watcher) -> None:
+    def __init__(
+        self,
+        study: NamedStudy,
+        link: Link,
+        store: StepStore,
+        watcher: Watcher,
+        sites: Mapping[str, Description],
+    ) -> None:
         self._study, self._link, self._store, self._watcher = study, link, store, watcher
-        self._task: dict[str, Any] = {"task": study.task, "architecture": study.model.architecture}
-        self.sites = {name: self._describe(name) for name in study.site_names}
+        self.sites = sites
         self.labels = label_order(
             make_task(study.model.architecture).vocabulary,
             (label for site in self.sites.values() for label in site.labels),
@@ -106,11 +116,6 @@ class VisitLoop:
         self._watcher.planned(self.sites, steps)
         for plan, seed in routes:
             yield from self._follow(plan, seed)
-
-    def _describe(self, site: str) -> Description:
-        request = Parcel(meta=protocol.Describe(**self._task).model_dump(mode="json"))
-        with self._watcher.describing(site):
-            return Description.model_validate(ask(self._link, site, request).meta)
 
     def _steps(self, plan: Plan, seed: int, visit: PlannedVisit) -> list[Step]:
         return [
@@ -166,7 +171,7 @@ class VisitLoop:
     def _perform(
         self, step: Step, arrays: Mapping[str, Arrays], learned: tuple[str, ...]
     ) -> tuple[str, Parcel]:
-        message = Parcel(arrays, self._request(step, learned).model_dump(mode="json"))
+        message = self._message(step, arrays, learned, {})
 
         def compute() -> Parcel:
             with self._watcher.computing(step):
@@ -176,17 +181,41 @@ class VisitLoop:
         self._watcher.finished(step)
         return message.digest, answer
 
-    def _request(self, step: Step, learned: tuple[str, ...]) -> protocol.ModelRequest:
+    def _message(
+        self,
+        step: Step,
+        arrays: Mapping[str, Arrays],
+        learned: tuple[str, ...],
+        fingerprints: Mapping[str, str],
+    ) -> Parcel:
+        """`fingerprints` replace those of the sites' present data."""
+        sources = tuple(
+            protocol.Source(
+                site=site, fingerprint=fingerprints.get(site, self.sites[site].fingerprint), **part
+            )
+            for site, part in _sources(step)
+        )
+        return Parcel(arrays, self._request(step, sources, learned).model_dump(mode="json"))
+
+    def _request(
+        self, step: Step, sources: tuple[protocol.Source, ...], learned: tuple[str, ...]
+    ) -> protocol.ModelRequest:
         study, visit, rehearsal = self._study, step.visit, step.rehearsal
-        common: dict[str, Any] = self._task | {
-            "sources": self._sources(step),
+        common: dict[str, Any] = {
+            "task": study.task,
+            "architecture": study.model.architecture,
+            "sources": sources,
             "seed": step.seed,
             "labels": self.labels,
             "learned": learned,
         }
         if step.action == "evaluate":
-            batch_size = study.training.batch_size
-            return protocol.Evaluate(**common, settings=study.evaluation, batch_size=batch_size)
+            return protocol.Evaluate(
+                **common,
+                settings=study.evaluation,
+                batch_size=study.training.batch_size,
+                min_scored=self.sites[step.node].min_scored,
+            )
         settings = study.training.for_visit(adapting=visit.adapting)
         if step.action == "pass-on":
             return protocol.PassOn(**common, settings=settings, recipes=visit.handovers)
@@ -196,14 +225,14 @@ class VisitLoop:
         mixed_in = rehearsal.per_batch if rehearsal else 0
         return protocol.Train(**common, settings=settings, recipes=visit.recipes, mixed_in=mixed_in)
 
-    def _sources(self, step: Step) -> tuple[protocol.Source, ...]:
-        def source(site: str, **part: Any) -> protocol.Source:
-            return protocol.Source(site=site, fingerprint=self.sites[site].fingerprint, **part)
 
-        if step.action == "evaluate":
-            return (source(step.node),)
-        own = tuple(source(site, share=share) for site, share in step.visit.stop.sources.items())
-        if not (rehearsal := step.rehearsal):
-            return own
-        coresets = tuple(source(site, coreset=rehearsal.coreset) for site in rehearsal.sites)
-        return coresets if isinstance(rehearsal, Replay) else coresets + own
+def _sources(step: Step) -> list[tuple[str, dict[str, Any]]]:
+    """The sites whose data the step uses, each with the part of it."""
+    if step.action == "evaluate":
+        return [(step.node, {})]
+    own: list[tuple[str, dict[str, Any]]]
+    own = [(site, {"share": share}) for site, share in step.visit.stop.sources.items()]
+    if not (rehearsal := step.rehearsal):
+        return own
+    coresets = [(site, {"coreset": rehearsal.coreset}) for site in rehearsal.sites]
+    return [*coresets, *(() if isinstance(rehearsal, Replay) else own)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
 from fedcl.errors import ConfigError, suggestion
 from fedcl.federation.protocol import POOL
 from fedcl.hashing import digest
@@ -46,7 +46,8 @@ class Plan:
         )
 
 
-def plan_study(study: Study) -> list[Plan]:
+def plan_study(study: NamedStudy, *, may_grow: bool = False) -> list[Plan]:
+    """If the study `may_grow`, its last site hands over too, for a hospital that joins later."""
     used = {part for name in study.strategies for part in name.split("+")}
     for name in study.strategy.keys() - used:
         try:
@@ -56,10 +57,10 @@ def plan_study(study: Study) -> list[Plan]:
             raise ConfigError(
                 f"[strategy.{name}] belongs to no strategy; {suggestion(name, used)} ({error})"
             ) from None
-    return [_plan(name, study) for name in study.strategies]
+    return [plan_strategy(name, study, may_grow=may_grow) for name in study.strategies]
 
 
-def _recipe(name: str, study: Study) -> Recipe:
+def _recipe(name: str, study: NamedStudy) -> Recipe:
     settings = dict(study.strategy.get(name, {}))
     method = str(settings.pop("method", name))
     numbered = re.fullmatch(r"(.+)-(\d+(?:\.\d+)?)", method)
@@ -82,7 +83,7 @@ def _recipe(name: str, study: Study) -> Recipe:
     )
 
 
-def _plan(name: str, study: Study) -> Plan:
+def plan_strategy(name: str, study: NamedStudy, *, may_grow: bool = False) -> Plan:
     recipes = tuple(_recipe(part, study) for part in name.split("+"))
     parts = [(recipe, recipe.build()) for recipe in recipes]
     routers = [strategy for _, strategy in parts if strategy.overrides("route")]
@@ -105,7 +106,9 @@ def _plan(name: str, study: Study) -> Plan:
         )
         parent = visits[-1].lineage if adapting else None
         lineage = digest(parent, stop.sources, [recipe.model_dump() for recipe in shaping])
-        continues = number < len(stops) and not stops[number].restart
+        continues = (
+            not stops[number].restart if number < len(stops) else may_grow and not stop.restart
+        )
         earlier = earlier if adapting else []
         rehearsals = tuple(
             (_rehearsing_node(rehearsal, stop, homes), rehearsal)
@@ -118,7 +121,7 @@ def _plan(name: str, study: Study) -> Plan:
     return Plan(name, recipes, tuple(visits))
 
 
-def _check_posterior(name: str, study: Study, stops: Sequence[Stop]) -> None:
+def _check_posterior(name: str, study: NamedStudy, stops: Sequence[Stop]) -> None:
     if not make_task(study.model.architecture).is_bayesian:
         raise ConfigError(f'strategy {name!r} needs task = "icu" with the model "blstm"')
     counted: set[str] = set()

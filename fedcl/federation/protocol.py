@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Protocol
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from fedcl.config.models import Architecture
+from fedcl.config.site import Name
 from fedcl.config.study import EvaluationSettings, VisitSettings
 from fedcl.errors import FedclError
 from fedcl.learning.coreset import Coreset
@@ -21,23 +22,32 @@ FailureCode = Literal[
     "bad-request",
     "data-changed",
     "diverged",
+    "foreign-bundle",
     "internal",
+    "not-allowed",
     "out-of-memory",
     "privileged",
     "refused-at-gate",
     "storage",
+    "too-few-patients",
+    "too-large",
 ]
 HINTS: dict[FailureCode, str] = {
     "bad-data": "its data could not be read; `fedcl check` at the site shows why",
     "bad-request": "it does not understand the request or lacks the model or strategy",
     "data-changed": "its data changed during the study; run the same command again",
     "diverged": "training diverged; lower the learning rate or the strategy's weight",
+    "foreign-bundle": "it runs only the fedcl that it installed, and was sent another app",
+    "not-allowed": "its policy does not allow this strategy or what it would send",
+    "too-few-patients": "its policy asks for more patients behind anything that leaves",
+    "too-large": "the message is larger than its policy allows; choose a smaller model",
     "internal": "an unexpected error occurred; the site's log has the detail",
     "out-of-memory": "it ran out of memory; lower the batch size or the image size",
     "privileged": "it was asked to train on other sites' data, which only a simulation can pool",
     "refused-at-gate": "its gate refused to let the result leave; the site's log says why",
     "storage": "it could not read or write a file; check its disk space and permissions",
 }
+KINDS_BY_REPLY = {"trained": {"weights"}, "passed-on": {"fisher", "teacher", "posterior"}}
 
 
 class Header(BaseModel):
@@ -95,6 +105,8 @@ class Evaluate(ModelRequest):
     action: Literal["evaluate"] = "evaluate"
     settings: EvaluationSettings
     batch_size: int
+    min_scored: int = Field(default=0, exclude_if=operator.not_)
+    """The site's own figure, sent back so that the step's key changes when its policy does."""
 
 
 Request = Identify | Describe | Train | PassOn | Evaluate
@@ -104,6 +116,10 @@ REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminat
 class Identity(Header):
     reply: Literal["identity"] = "identity"
     name: str
+    hospital: Name | None
+    version: str
+    methods: dict[str, str | None]
+    """The strategies that its policy allows, each with a digest of its code if it is a plug-in."""
 
 
 class Description(Header):
@@ -115,8 +131,10 @@ class Description(Header):
     split_samples: dict[str, int]
     dropped: dict[str, int]
     device: str
+    contract: dict[str, str]
     variables: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
     masked_values: int = Field(default=0, exclude_if=operator.not_)
+    min_scored: int = Field(default=0, exclude_if=operator.not_)
 
 
 class Trained(Header):

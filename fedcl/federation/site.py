@@ -1,6 +1,7 @@
 """A site: it answers the server's requests from its own data."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 from itertools import compress
 from pathlib import Path
 
@@ -8,13 +9,15 @@ import numpy as np
 from pydantic import ValidationError
 from torch import nn
 
+from fedcl.config.policy import Policy
 from fedcl.config.site import SiteConfig
 from fedcl.data.samples import Samples, pool_samples
 from fedcl.data.splits import TRAIN, VALIDATION
-from fedcl.errors import DataError, DivergedError
+from fedcl.errors import DataError, DivergedError, TooFewPatientsError
 from fedcl.federation import protocol
-from fedcl.federation.gate import Outgoing, RefusedError, through_gate
+from fedcl.federation.gate import Outgoing, RefusedError, check_size, through_gate
 from fedcl.federation.holding import Holding
+from fedcl.federation.permissions import allowed_methods, check_request, scorable
 from fedcl.federation.state import SiteState
 from fedcl.hashing import derive_seed
 from fedcl.learning.device import find_device, reproducible
@@ -31,26 +34,30 @@ from fedcl.parcel import Arrays, Parcel, ParcelError
 class Site:
     """It is given its own hospital's site files. Only a simulation's pool is given others'."""
 
-    def __init__(self, name: str, data: Sequence[SiteConfig], folder: Path) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, data: Sequence[SiteConfig], folder: Path, policy: Policy | None = None
+    ) -> None:
+        self.name, self._policy = name, policy
         self.state = SiteState(folder)
         self._data = {config.name: config for config in data}
         self._holdings: dict[tuple[str, str], Holding] = {}
 
     def handle(self, message: bytes) -> bytes:
-        return through_gate(lambda: self._answer(message), self.state.record_error)
+        return through_gate(lambda: self._answer(message), self.state.record_error, self._policy)
 
     def _answer(self, message: bytes) -> Outgoing:
         self.state.begin()
         try:
-            parcel = Parcel.from_bytes(message)
+            parcel = Parcel.from_bytes(check_size(message, self._policy))
             request = protocol.REQUEST.validate_python(parcel.meta)
         except (ParcelError, ValidationError) as error:
             raise RefusedError("bad-request", str(error)) from error
         if isinstance(request, protocol.Identify):
-            return Outgoing(protocol.Identity(name=self.name))
+            return self._identify()
 
         task = make_task(request.architecture)
+        if self._policy and isinstance(request, protocol.VisitRequest):
+            check_request(self._policy, request, task)
         try:
             if isinstance(request, protocol.Describe):
                 return self._describe(task)
@@ -66,11 +73,23 @@ class Site:
         finally:
             self.state.end()
 
+    def _identify(self) -> Outgoing:
+        identity = protocol.Identity(
+            name=self.name,
+            hospital=self._data[self.name].hospital if self.name in self._data else None,
+            version=version("fedcl"),
+            methods=allowed_methods(self._policy) if self._policy else {},
+        )
+        return Outgoing(identity)
+
     def _describe(self, task: Task) -> Outgoing:
         holding = self._holding(self.name, task)
         if obstacle := holding.obstacle():
             raise DataError(obstacle)
         cohort = holding.cohort
+        patients = cohort.rows["patient"][holding.reference_splits == TRAIN].nunique()
+        if self._policy and patients < self._policy.min_patients:
+            raise TooFewPatientsError(f"{patients} patients to train on; see [policy] min_patients")
         description = protocol.Description(
             fingerprint=holding.fingerprint,
             labels=tuple(cohort.targets.columns),
@@ -79,6 +98,8 @@ class Site:
             split_samples=holding.reference_splits.value_counts().to_dict(),
             dropped=dict(cohort.dropped),
             device=find_device().type,
+            min_scored=self._policy.min_scored if self._policy else 0,
+            contract=task.contract(),
             variables=tuple(cohort.measured.index[cohort.measured["values"] > 0]),
             masked_values=int(cohort.measured["masked"].sum()),
         )
@@ -88,6 +109,8 @@ class Site:
         strategies = [recipe.build() for recipe in request.recipes]
         with self.state.checkpoint(step) as checkpoint:
             weights, history = train(visit, strategies, checkpoint)
+        if self._policy and visit.validation.count_patients() < self._policy.min_scored:
+            history = [epoch.model_copy(update={"validation_loss": None}) for epoch in history]
         taught = compress(request.labels, visit.train.labelled)
         trained = protocol.Trained(history=tuple(history), labels=tuple(taught))
         return Outgoing(trained, {"weights": weights}, _shapes(visit.model))
@@ -108,6 +131,8 @@ class Site:
         own = self._holding(self.name, task).has_labels(request.labels)
         # An output that was never trained predicts nothing, so it gets no score.
         targets = np.where(np.isin(request.labels, request.learned), samples.targets, np.nan)
+        if self._policy:
+            targets[:, ~scorable(targets, samples.patients, self._policy.min_scored)] = np.nan
         scores = score_labels(
             list(compress(request.labels, own)),
             targets[:, own],
@@ -139,6 +164,7 @@ class Site:
             learned=np.isin(request.labels, request.learned),
             carried={kind: arrays for kind, arrays in parcel.arrays.items() if kind != "weights"},
             report=self.state.report,
+            min_patients=self._policy.min_patients if self._policy else 0,
         )
 
     def _samples(

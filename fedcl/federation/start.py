@@ -3,7 +3,8 @@
 import hashlib
 from pathlib import Path
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
+from fedcl.errors import ConfigError
 from fedcl.federation.store import StepStore
 from fedcl.hashing import derive_seed, digest
 from fedcl.learning.device import reproducible
@@ -12,7 +13,7 @@ from fedcl.learning.weights import to_arrays
 from fedcl.parcel import Arrays, Parcel
 
 
-def initial_weights(study: Study, outputs: int, seed: int, store: StepStore) -> Arrays:
+def initial_weights(study: NamedStudy, outputs: int, seed: int, store: StepStore) -> Arrays:
     model = study.model
 
     def build() -> Parcel:
@@ -29,3 +30,10 @@ def initial_weights(study: Study, outputs: int, seed: int, store: StepStore) -> 
 def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_model(study: NamedStudy) -> None:
+    """Mistakes that would otherwise show only once the sites have read their data."""
+    make_task(study.model.architecture).check()
+    if isinstance(study.model.start, Path) and not study.model.start.is_file():
+        raise ConfigError(f"{study.model.start}: no such file (weights under [model])")

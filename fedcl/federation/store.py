@@ -13,12 +13,13 @@ class StepStore:
         self.folder = folder
 
     def get_or_compute(self, key: str, compute: Callable[[], Parcel]) -> Parcel:
-        path = self._path(key)
-        if path.exists():
-            return Parcel.load(path)
-        parcel = compute()
-        parcel.save(path)
+        if (parcel := self.get(key)) is None:
+            parcel = compute()
+            parcel.save(self._path(key))
         return parcel
+
+    def get(self, key: str) -> Parcel | None:
+        return Parcel.load(self._path(key)) if self._path(key).exists() else None
 
     def weights(self, key: str) -> Arrays:
         return Parcel.load(self._path(key)).arrays["weights"]

@@ -19,6 +19,7 @@ from fedcl.progress import reporting
 def visit_fisher(visit: Visit, at_most: int | None = None) -> Arrays:
     """The Fisher diagonal over the visit's training split, or a random part, not augmented."""
     chosen = np.sort(np.random.default_rng(visit.seed).permutation(len(visit.train))[:at_most])
+    visit.require_enough_patients(visit.train.subset(chosen))
     groups = reporting(in_batches(chosen, visit.settings.batch_size), visit.report)
     batches = visit.task.batches(visit.train, groups, visit.device)
     return to_arrays(fisher_diagonal(visit.model, batches))

@@ -15,7 +15,8 @@ from fedcl.config.models import Architecture
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
 from fedcl.data.samples import Inputs, Samples
-from fedcl.learning.device import to_device
+from fedcl.hashing import digest
+from fedcl.learning.device import reproducible, to_device
 from fedcl.learning.likelihood import negative_log_likelihood
 from fedcl.learning.metrics import RANKING, Metric
 from fedcl.learning.posterior import Prior
@@ -73,6 +74,16 @@ class Task(ABC, Generic[Design]):
     @abstractmethod
     def preprocessing(self) -> dict[str, Any]:
         """What someone who uses a saved model must do to its inputs."""
+
+    def contract(self) -> dict[str, str]:
+        """Digests of what every machine in a study must agree on."""
+        with reproducible(0):
+            tensors = self.build_model(1).state_dict()
+        return {
+            "labels": digest(self.vocabulary),
+            "preprocessing": digest(self.preprocessing()),
+            "model": digest({name: tensor.shape for name, tensor in tensors.items()}),
+        }
 
     def data_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return self.label_weight * negative_log_likelihood(logits, targets).mean()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -34,7 +35,8 @@ class Epoch(BaseModel):
     learning_rate: float
     train_loss: float
     penalty: float
-    validation_loss: float
+    validation_loss: float | None
+    """None where a site's policy withholds it."""
 
 
 def train(
@@ -54,7 +56,8 @@ def train(
     if checkpoint and checkpoint.exists():
         best, history = _restore(Parcel.load(checkpoint), visit, optimiser)
 
-    while rate := next_learning_rate([epoch.validation_loss for epoch in history], settings):
+    losses = [cast(float, epoch.validation_loss) for epoch in history]
+    while rate := next_learning_rate(losses, settings):
         set_learning_rate(optimiser, rate)
         train_loss, penalty = _train_epoch(visit, strategies, optimiser, len(history))
         loss = validation_loss(visit)
@@ -62,8 +65,9 @@ def train(
             raise DivergedError(
                 f"the loss is not finite in epoch {len(history) + 1}, at learning rate {rate:g}"
             )
-        if settings.keep == "last" or all(loss < epoch.validation_loss for epoch in history):
+        if settings.keep == "last" or loss < min(losses, default=math.inf):
             best = to_arrays(visit.model.state_dict())
+        losses.append(loss)
         history.append(
             Epoch(learning_rate=rate, train_loss=train_loss, penalty=penalty, validation_loss=loss)
         )

@@ -10,6 +10,7 @@ from torch import nn
 
 from fedcl.config.study import VisitSettings
 from fedcl.data.samples import Samples
+from fedcl.errors import TooFewPatientsError
 from fedcl.learning.posterior import BayesianModel, Prior
 from fedcl.learning.task import Task
 from fedcl.parcel import Arrays
@@ -41,8 +42,11 @@ class Visit:
     """Coresets, and how many of their samples join each batch."""
     prior: Prior | None = None
     """Of a Bayesian model. A later visit has none unless a strategy sets one."""
+    min_patients: int = 0
+    """Behind anything that leaves, by the site's policy."""
 
     def __post_init__(self) -> None:
+        self.require_enough_patients(self.train)
         # At a later visit, the first prior would erase what earlier sites taught.
         if isinstance(self.model, BayesianModel) and not self.learned.any():
             self.prior = Prior(self.model.first_prior, min(len(self.train) / SMALL_SITE, 1))
@@ -50,6 +54,12 @@ class Visit:
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
+
+    def require_enough_patients(self, samples: Samples) -> None:
+        if (count := samples.count_patients()) < self.min_patients:
+            raise TooFewPatientsError(
+                f"asked to use {count} patients, but [policy] min_patients is {self.min_patients}"
+            )
 
     def freeze_batch_statistics(self) -> None:
         """Normalise with the incoming running statistics, and leave them as they are.

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
 from fedcl.errors import FedclError, listing
 from fedcl.federation.loop import VisitResult
 from fedcl.federation.plan import Plan
@@ -77,11 +77,12 @@ class RunFolder:
 
     def publish(
         self,
-        study: Study,
+        study: NamedStudy,
         plans: Sequence[Plan],
         sites: Mapping[str, Description],
         visits: Sequence[VisitResult],
         results: Results,
+        skipped: Sequence[Mapping[str, Any]],
     ) -> Path | None:
         """Write the results. If the folder held different ones, return where they were moved."""
         metrics = results.metrics.to_csv(index=False)
@@ -103,7 +104,11 @@ class RunFolder:
                     }
                     for plan in plans
                 },
-                "sites": {name: site.model_dump(exclude={"reply"}) for name, site in sites.items()},
+                "sites": {
+                    name: site.model_dump(exclude={"reply", "contract"})
+                    for name, site in sites.items()
+                },
+                "skipped": skipped,
                 "versions": {"python": platform.python_version()}
                 | {name: versions[name] for name in sorted(_PACKAGES & versions.keys())},
             }

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
 from fedcl.results.rendering import Files, figure_files, table_files
 from fedcl.results.tables import Results
 from fedcl.results.wording import PRIVILEGED_NOTE, marked, with_deviation
@@ -22,7 +22,7 @@ _COLUMNS = {
 _BARS = ["auroc", "auprc", "sensitivity", "specificity"]
 
 
-def icu_files(scenarios: Mapping[str, tuple[Study, Results]]) -> Files:
+def icu_files(scenarios: Mapping[str, tuple[NamedStudy, Results]]) -> Files:
     """Table 1 has the scenarios within one hospital, and Table 2 those across several."""
     tables: dict[str, dict[str, pd.DataFrame]] = {}
     for title, (study, results) in scenarios.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
 from fedcl.federation.loop import VisitResult
 from fedcl.learning.tasks import make_task
 from fedcl.results.tables import final_visits
@@ -15,7 +15,9 @@ from fedcl.results.tables import final_visits
 FORMAT = 1
 
 
-def model_files(study: Study, visits: Sequence[VisitResult]) -> Iterator[tuple[Path, bytes | str]]:
+def model_files(
+    study: NamedStudy, visits: Sequence[VisitResult]
+) -> Iterator[tuple[Path, bytes | str]]:
     """File contents by path below `models/`. Sites with models of their own get subfolders."""
     preprocessing = make_task(study.model.architecture).preprocessing()
     for (strategy, seed), group in groupby(visits, lambda each: (each.plan.strategy, each.seed)):

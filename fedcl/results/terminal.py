@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
 from fedcl.data.labels import MACRO
 from fedcl.federation.protocol import Description
 from fedcl.results.tables import Results
@@ -29,7 +29,7 @@ def sites_table(sites: Mapping[str, Description]) -> Table:
     return table
 
 
-def print_comparison(results: Results, study: Study, console: Console) -> None:
+def print_comparison(results: Results, study: NamedStudy, console: Console) -> None:
     summary, spread = results.summary, f"deviation over {len(study.seeds)} seeds"
     if len(study.seeds) == 1:
         macro = results.final[results.final["label"] == MACRO]

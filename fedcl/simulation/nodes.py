@@ -17,7 +17,8 @@ class Node:
     folder: Path
 
     def open(self) -> Site:
-        return Site(self.name, self.data, self.folder)
+        policy = next((site.policy for site in self.data if site.name == self.name), None)
+        return Site(self.name, self.data, self.folder, policy)
 
 
 def make_nodes(study: Study, folder: Path, *, with_pool: bool) -> list[Node]:

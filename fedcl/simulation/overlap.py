@@ -22,9 +22,10 @@ def refuse_shared_patients(study: Study) -> None:
     """Only a simulation can check this, as it may read every site's table."""
     task = make_task(study.model.architecture)
     readers = Counter(site.reader for site in study.sites)
+    homes = Counter(site.home for site in study.sites)
     owners: dict[object, tuple[str, str]] = {}
     for site in study.sites:
-        if readers[site.reader] == 1:
+        if readers[site.reader] == homes[site.home] == 1:
             continue
         try:
             cohort = read_cohort(site, task)
@@ -35,7 +36,7 @@ def refuse_shared_patients(study: Study) -> None:
         family = (
             site.model_dump_json(exclude=_BUT_THE_EPISODE) if site.select.episode else site.name
         )
-        for patient, trait, is_stay in _traits(cohort):
+        for patient, trait, is_stay in _traits(cohort, site.home):
             owner, its_family = owners.setdefault(trait, (site.name, family))
             if owner != site.name and (is_stay or its_family != family):
                 shared.setdefault(owner, set()).add(patient)
@@ -48,11 +49,12 @@ def refuse_shared_patients(study: Study) -> None:
             )
 
 
-def _traits(cohort: Cohort) -> Iterator[tuple[str, object, bool]]:
+def _traits(cohort: Cohort, home: str) -> Iterator[tuple[str, object, bool]]:
     """What shows a patient to be the same. An id alone does not: two hospitals both have a 1."""
     patients = cohort.rows["patient"].tolist()
     for patient in patients:
         yield patient, (cohort.source, patient), False
+        yield patient, (home, patient), False
     if "stay" in cohort.rows:
         for patient, stay in zip(patients, cohort.rows["stay"], strict=True):
             yield patient, (cohort.source, "stay", stay), True

@@ -15,10 +15,10 @@ from flwr.simulation import run_simulation
 
 from fedcl.data.cache import CACHE_VARIABLE, cache_root
 from fedcl.errors import FedclError
-from fedcl.federation.flower import client_app, server_app
 from fedcl.federation.protocol import Link
 from fedcl.federation.site import Site
 from fedcl.offline import ray_environment
+from fedcl.simulation.apps import client_app, server_app
 from fedcl.simulation.nodes import Node
 
 _OBJECT_STORE_BYTES = 1 << 30

@@ -8,15 +8,15 @@ from rich.console import Console
 from fedcl.config.study import Study
 from fedcl.data.reader import find_reader
 from fedcl.errors import ConfigError, suggestion
-from fedcl.federation.loop import VisitLoop, VisitResult
+from fedcl.federation.loop import VisitLoop, VisitResult, describe
 from fedcl.federation.plan import plan_study
 from fedcl.federation.protocol import Description, Link, SiteFailedError
+from fedcl.federation.start import check_model
 from fedcl.federation.state import SiteState
-from fedcl.learning.tasks import make_task
+from fedcl.results.conclusion import RESUME_NOTE, conclude
+from fedcl.results.display import Display
 from fedcl.results.folder import RunFolder
-from fedcl.results.tables import Results, tabulate
-from fedcl.results.terminal import print_comparison
-from fedcl.simulation.display import Display
+from fedcl.results.tables import Results
 from fedcl.simulation.nodes import Node, make_nodes, run_inline
 from fedcl.simulation.overlap import refuse_shared_patients
 
@@ -38,14 +38,13 @@ def run_study(
     folder = RunFolder(Path(out))
     nodes = make_nodes(study, folder.sites, with_pool=any(plan.privileged for plan in plans))
     states = {node.name: SiteState(node.folder) for node in nodes}
-    display = Display(study, states, console)
+    display = Display(study, lambda node: states[node].progress(), console)
     sites: dict[str, Description] = {}
     visits: list[VisitResult] = []
 
     def conduct(link: Link) -> None:
-        loop = VisitLoop(study, link, folder.steps, display)
-        sites.update(loop.sites)
-        visits.extend(loop.run(plans))
+        sites.update({name: describe(study, link, display, name) for name in study.site_names})
+        visits.extend(VisitLoop(study, link, folder.steps, display, sites).run(plans))
 
     with folder.claimed():
         try:
@@ -55,20 +54,11 @@ def run_study(
             # The server heard only a code, but whoever simulates a site may read its log.
             if (state := states.get(error.site)) and (detail := state.last_error()):
                 error.add_note(f"Its log, {state.log}, says:\n{detail}")
-            error.add_note("Finished steps are kept; the same command resumes the study.")
+            error.add_note(RESUME_NOTE)
             raise
-        results = tabulate(visits)
-        earlier = folder.publish(study, plans, sites, visits, results)
+        results = conclude(folder, study, plans, sites, visits, display)
         for state in states.values():
             state.forget_finished()
-    if display.reused:
-        console.print(f"{display.reused} steps were reused from earlier runs in this folder.")
-    print_comparison(results, study, console)
-    if earlier:
-        console.print(
-            f"The folder's earlier results moved to {earlier}", markup=False, soft_wrap=True
-        )
-    console.print(f"Results are in {folder.path}", markup=False, soft_wrap=True)
     return results
 
 
@@ -86,7 +76,5 @@ def _check_early(study: Study) -> None:
     """Mistakes that would otherwise show only after Ray has started or images are decoded."""
     for site in study.sites:
         find_reader(site, study.task)
-    make_task(study.model.architecture).check()
-    if isinstance(study.model.start, Path) and not study.model.start.is_file():
-        raise ConfigError(f"{study.model.start}: no such file (weights under [model])")
+    check_model(study)
     refuse_shared_patients(study)

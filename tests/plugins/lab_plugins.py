@@ -1,6 +1,7 @@
 """Strategies from outside the package, installed by the entry points beside this file."""
 
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +33,21 @@ class Crash(Strategy):
             raise RuntimeError(trigger.read_text())
 
 
+class Tally(Strategy):
+    """Takes its time over each batch, and adds a byte to the file `path` for it."""
+
+    class Options(Settings):
+        path: str
+
+    def penalty(self, batch, logits):
+        time.sleep(0.1)
+        with Path(self.options.path).open("a") as tally:
+            tally.write(".")
+        return 0.0
+
+
 class Smuggle(Strategy):
     """Tries to pass images on."""
 
-    class Options(Settings):
-        kind: str = "fisher"
-
     def pass_on(self, visit):
-        return {self.options.kind: {"images": visit.train.batch(np.arange(4))[0]}}
+        return {"fisher": {"images": visit.train.batch(np.arange(4))[0]}}

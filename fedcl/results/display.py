@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -12,12 +12,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from fedcl.config.study import Study
+from fedcl.config.study import NamedStudy
 from fedcl.data.splits import TRAIN, VALIDATION
 from fedcl.errors import listing
 from fedcl.federation.loop import Step, Watcher
 from fedcl.federation.protocol import POOL, Description
-from fedcl.federation.state import SiteState
 from fedcl.hashing import digest
 from fedcl.learning.strategy import Replay
 from fedcl.learning.tasks import make_task
@@ -31,10 +30,11 @@ _SECONDS_BETWEEN_LOG_LINES = 60
 
 
 class Display(Watcher):
-    """A simulation owns its sites' folders, so it can read how far a site is from there."""
-
-    def __init__(self, study: Study, states: Mapping[str, SiteState], console: Console) -> None:
-        self._study, self._states, self._console = study, states, console
+    def __init__(
+        self, study: NamedStudy, progress: Callable[[str], float], console: Console
+    ) -> None:
+        """`progress` gives the finished share of a node's current request."""
+        self._study, self._progress, self.console = study, progress, console
         self._costs: dict[str, float] = {}
         self.reused = 0
         self._done = self._seconds = 0.0
@@ -42,15 +42,15 @@ class Display(Watcher):
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        if self._console.is_terminal or self._console.is_jupyter:
-            with Live(console=self._console, get_renderable=self._bar, transient=True):
+        if self.console.is_terminal or self.console.is_jupyter:
+            with Live(console=self.console, get_renderable=self._bar, transient=True):
                 yield
             return
         over = threading.Event()
 
         def log() -> None:
             while not over.wait(_SECONDS_BETWEEN_LOG_LINES):
-                self._print("  ".join(self._status()[:2]))
+                self.say("  ".join(self._status()[:2]))
 
         threading.Thread(target=log, daemon=True).start()
         try:
@@ -65,11 +65,11 @@ class Display(Watcher):
         self._current = None
 
     def planned(self, sites: Mapping[str, Description], steps: Sequence[Step]) -> None:
-        self._console.print(sites_table(sites))
+        self.console.print(sites_table(sites))
         vocabulary = make_task(self._study.model.architecture).vocabulary
         for name, site in sites.items():
             if own := [label for label in site.labels if label not in vocabulary]:
-                self._print(f"{name} has labels of its own: {listing(own)}")
+                self.say(f"{name} has labels of its own: {listing(own)}")
         self._costs = {_identity(step): self._cost(step, sites) for step in steps}
 
     @contextmanager
@@ -82,7 +82,7 @@ class Display(Watcher):
         self._done += cost
         self._seconds += seconds
         if step.action != "evaluate":
-            self._print(f"{_title(step)} took {_clock(seconds)}  {self._status()[1]}")
+            self.say(f"{_title(step)} took {_clock(seconds)}  {self._status()[1]}")
 
     def finished(self, step: Step) -> None:
         if self._costs.pop(_identity(step), None) is not None:
@@ -113,7 +113,7 @@ class Display(Watcher):
         if current := self._current:
             title, node, cost, started = current
             cost = cost or 1.0
-            share = self._states[node].progress()
+            share = self._progress(node)
             done, remaining = done + share * cost, remaining + (1 - share) * cost
             seconds += time.monotonic() - started
         if not done:
@@ -127,8 +127,8 @@ class Display(Watcher):
         row.add_row(ProgressBar(total=1, completed=share, width=20), Text(estimate), Text(title))
         return row
 
-    def _print(self, line: str) -> None:
-        self._console.print(Text(line), soft_wrap=True)
+    def say(self, line: str) -> None:
+        self.console.print(Text(line), soft_wrap=True)
 
 
 def _identity(step: Step) -> str:

@@ -1,0 +1,1 @@
+"""A coordinator and hospitals on separate machines."""
