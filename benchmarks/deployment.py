@@ -57,9 +57,11 @@ def main(grid, context):
         time.sleep(0.2)
     times = []
     for _ in range(ROUNDS):
-        arrays = ArrayRecord(timm.create_model("densenet121", in_chans=1, num_classes=21).state_dict())
+        model = timm.create_model("densenet121", in_chans=1, num_classes=21)
+        arrays = ArrayRecord(model.state_dict())
         started = time.perf_counter()
-        (reply,) = grid.send_and_receive([Message(RecordDict({"arrays": arrays}), nodes[0], "train")])
+        message = Message(RecordDict({"arrays": arrays}), nodes[0], "train")
+        (reply,) = grid.send_and_receive([message])
         assert len(reply.content["arrays"].to_torch_state_dict()) == len(arrays)
         times.append(time.perf_counter() - started)
     pathlib.Path(RESULT).write_text(json.dumps(times))
