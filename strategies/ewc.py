@@ -31,6 +31,7 @@ class Ewc(Strategy):
 
     options: Options
     task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"icu": {"weight": 1000}}
+    passes_on = ("fisher",)
     replayable = True
 
     def shapes_training(self, *, adapting: bool) -> bool:

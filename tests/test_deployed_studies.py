@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from deployment_helpers import Deployment
-from helpers import run, saved_weights, study_values, write_sites, write_table_site
+from helpers import run, saved_weights, study_values, write_sites, write_table_site, write_toml
 from icu_helpers import TINY_LSTM, write_event_site
 from rich.console import Console
 
-from fedcl.config.site import SiteConfig
 from fedcl.deployment import link
 from fedcl.deployment.folders import alone
 from fedcl.deployment.reception import Reception
@@ -39,6 +38,7 @@ class Hospitals(Deployment):
         self._thread.join()
 
     def _serve(self):
+        receptions = {n: Reception(kit, [kit.path / "site.toml"]) for n, kit in self.kits.items()}
         with alone(self.coordinator.server_lock, ""):
             while not self._over.wait(0.005):
                 for name, site in self.sites.items():
@@ -47,8 +47,10 @@ class Hospitals(Deployment):
                     if request and not self.is_away(name, action := request.name.split(".")[0]):
                         mailbox.note_contact()
                         self.asked.append((name, action))
-                        reception = Reception(self.kits[name], [SiteConfig(**site)])
-                        reply = Parcel.from_bytes(reception.answer(request.read_bytes(), True))
+                        write_toml(self.kits[name].path / "site.toml", site)
+                        reply = Parcel.from_bytes(
+                            receptions[name].answer(request.read_bytes(), True)
+                        )
                         mailbox.answer(request, self.tamper(name, reply).to_bytes())
                     elif request:
                         with suppress(FileNotFoundError):
@@ -97,13 +99,15 @@ def test_a_skipped_site_is_recorded_and_the_rest_train_as_without_it(
 ):
     sites[2]["select"] = hospitals.sites["c"]["select"] = {"labels": ["Mass"]}
     hospitals.is_away = lambda *asked: asked == (away, action)
-    study = study_values(list("abc"), ["ewc"], deployment=BRIEF | {"absent": "skip"})
+    names = ["finetune", "ewc"]
+    study = study_values(list("abc"), names, deployment=BRIEF | {"absent": "skip"})
     results = hospitals.run(study, tmp_path / "out")
-    run(tmp_path / "without", [site for site in sites if site["name"] in route], ["ewc"])
-    assert saved_weights(tmp_path / "out", "ewc") == saved_weights(tmp_path / "without", "ewc")
-    assert "".join(results.summary.dropna(subset="auroc")["site"]) == route
+    run(tmp_path / "without", [site for site in sites if site["name"] in route], names)
+    for name in names:
+        assert saved_weights(tmp_path / "out", name) == saved_weights(tmp_path / "without", name)
+    assert "".join(results.summary.dropna(subset="auroc")["site"]) == 2 * route
     skipped = json.loads((tmp_path / "out/run.json").read_text())["skipped"]
-    assert {skip["site"] for skip in skipped} == {away}
+    assert skipped == {away: ["visit", "scores"]}
 
 
 def test_a_skipped_coreset_step_leaves_the_posterior_of_the_visits(tmp_path, monkeypatch):
@@ -113,7 +117,7 @@ def test_a_skipped_coreset_step_leaves_the_posterior_of_the_visits(tmp_path, mon
         study = study_values(list("ab"), ["cblstm", "cblstm-rp"], task="icu", model=TINY_LSTM)
         hospitals.run(study | {"deployment": BRIEF | {"absent": "skip"}}, tmp_path / "out")
     assert saved_weights(tmp_path / "out", "cblstm") == saved_weights(tmp_path / "out", "cblstm-rp")
-    assert '"coreset step"' in (tmp_path / "out/run.json").read_text()
+    assert '"coreset steps"' in (tmp_path / "out/run.json").read_text()
 
 
 def test_a_hospital_joins_a_finished_study_whose_sites_have_changed_or_gone(
@@ -137,14 +141,39 @@ def test_a_hospital_joins_a_finished_study_whose_sites_have_changed_or_gone(
     assert (out / "earlier/1/metrics.csv").exists()
 
 
+def test_a_site_that_was_skipped_stays_out_when_the_study_grows(hospitals, sites, tmp_path):
+    hospitals.sites["c"]["select"] = {"labels": ["Mass"]}
+    hospitals.is_away = lambda name, _: name == "a"
+    skip = {"deployment": BRIEF | {"absent": "skip"}}
+    hospitals.run(study_values(list("ab"), ["lwf"], **skip), tmp_path / "out")
+    hospitals.is_away = lambda *_: False
+    hospitals.sites["b"]["path"] = str(tmp_path / "archived")
+    hospitals.run(study_values(list("abc"), ["lwf"], **skip), tmp_path / "out")
+    assert hospitals.trained() == "bc"
+
+
+def test_a_running_site_follows_its_data_and_its_policy(hospitals, sites, tmp_path):
+    study, out = study_values(["a"], ["ewc"]), tmp_path / "out"
+    hospitals.sites["a"]["policy"] = {"kinds": ["weights"]}  # The last site need not hand over.
+    hospitals.run(study, out)
+    pd.read_csv(sites[0]["path"])[:-2].to_csv(sites[0]["path"], index=False)
+    hospitals.run(study, out)
+    assert json.loads((out / "run.json").read_text())["sites"]["a"]["patients"] == 29
+    assert hospitals.trained() == "aa"
+    hospitals.sites["a"]["policy"] = {"min_patients": 100}
+    with pytest.raises(SiteFailedError, match="too-few-patients"):
+        hospitals.run(study, out)
+
+
 @pytest.mark.parametrize(
     ("reply", "changes", "cause"),
     [
         ("identity", {"name": "a"}, "key of 'b' claims to be 'a'"),
         ("identity", {"version": "0.0.1"}, "site 'b' runs fedcl '0.0.1'"),
         ("identity", {"newer": "field"}, "has it another fedcl"),
-        ("identity", {"methods": {"ewc": None}}, "lacks strategy 'lwf', or its policy forbids"),
-        ("identity", {"methods": {"lwf": "edited"}}, "other code for strategy 'lwf'"),
+        ("identity", {"methods": {"ewc": None}}, "site 'b' does not allow 'lwf', or lacks it"),
+        ("identity", {"kinds": ["fisher"]}, "does not let a parcel of the kind 'weights' leave"),
+        ("identity", {"methods": {"lwf": "edited"}}, "other code for 'lwf'"),
         ("description", {"contract": {}}, "another vocabulary of labels"),
         ("description", {"labels": ["Pneumonnia"]}, "'Pneumonnia', nearly 'Pneumonia'"),
         ("description", {"labels": ["=1+1"]}, "cannot be shown"),

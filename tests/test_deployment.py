@@ -16,6 +16,7 @@ from helpers import run, saved_weights, study_values, write_sites, write_study
 from icu_helpers import TINY_LSTM, run_icu, write_event_site
 
 from fedcl.deployment import keys
+from fedcl.errors import ConfigError
 from fedcl.federation.protocol import SiteFailedError
 
 ICU = {"task": "icu", "model": TINY_LSTM, "training": {"epochs": 2, "min_epoch_steps": 2}}
@@ -109,8 +110,10 @@ def test_the_icu_task_deploys_and_a_forbidden_kind_stays_home(deployment, sites,
     # Four deaths in a test split are too few for the default policy.
     assert deployed.summary["auroc"].isna().tolist() == [False, True]
 
-    with pytest.raises(SiteFailedError, match=r"site 'wary' .*\[not-allowed\]"):
+    with pytest.raises(ConfigError, match=r"site 'wary' does not let .* 'fisher' leave"):
         deployment.run(study_values(["wary", "icu"], ["ewc"], **ICU), tmp_path / "out")
+    # A last site is asked for its Fisher diagonal all the same, in case the study grows.
+    deployment.run(study_values(["wary"], ["ewc"], **ICU), tmp_path / "out")
     sent = [entry["kind"] for entry in audited(deployment, "wary") if entry["direction"] == "out"]
     assert sent[-1] == "failure (not-allowed)"
     assert not any("fisher" in kind for kind in sent)

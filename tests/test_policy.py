@@ -1,13 +1,17 @@
 """A site's policy, whatever the study asks for."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import run, write_table_site
 from icu_helpers import run_icu, write_event_site
 
 from fedcl.config.policy import Policy
+from fedcl.config.site import SiteConfig
 from fedcl.federation.permissions import CORESETS, allowed_methods, scorable
 from fedcl.federation.protocol import SiteFailedError
+from fedcl.federation.site import Site
+from fedcl.parcel import Parcel
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,7 @@ def test_it_governs_posteriors_and_coresets(policy, settings, code, tmp_path):
 
 def test_allowing_a_strategy_allows_its_parts_and_no_other():
     assert allowed_methods(Policy(strategies=("ewc-binary",))).keys() == {"ewc-binary", "ewc"}
-    parts = {"cblstm", "cblstm-rp", "cblstm-r", CORESETS}
+    parts = {"cblstm", "cblstm-rp", "cblstm-r", CORESETS.method}
     assert allowed_methods(Policy(strategies=("cblstm",))).keys() == parts
 
 
@@ -67,3 +71,32 @@ def test_a_changed_policy_is_not_answered_from_stored_scores(tmp_path):
     for least, is_blank in (7, True), (1, False):
         results = run(tmp_path / "out", [site | {"policy": {"min_scored": least}}], ["finetune"])
         assert set(results.metrics["value"].isna()) == {is_blank}
+
+
+def test_no_request_singles_out_a_patient(exchanges, tmp_path):
+    site = write_table_site(tmp_path, "a")
+    table = pd.read_csv(site["path"])
+    table.assign(Mass=np.where(table.index < 12, table["Mass"], np.nan)).to_csv(
+        site["path"], index=False
+    )
+    run(tmp_path / "out", [site], ["finetune"])
+    hospital, (_, request, _) = Site("a", [SiteConfig(**site)], tmp_path, Policy()), exchanges[1]
+    (source,) = request.meta["sources"]
+
+    def reply(**changes):
+        message = Parcel(request.arrays, {**request.meta, **changes})
+        return Parcel.from_bytes(hospital.handle(message.to_bytes())).meta
+
+    assert reply()["labels"] == ["Edema"]
+    assert reply(sources=[source] * 2)["code"] == "bad-request"
+    assert reply(sources=[source | {"share": 0.99}])["code"] == "privileged"
+    only_mass = [name if name == "Mass" else f"not {name}" for name in request.meta["labels"]]
+    assert reply(labels=only_mass)["code"] == "too-few-patients"
+
+
+def test_a_small_coreset_does_not_even_join_the_batches(exchanges, tmp_path):
+    settings = {"hospital": "h", "policy": {}}
+    sites = [write_event_site(tmp_path, name, prefix=name) | settings for name in "ab"]
+    with pytest.raises(SiteFailedError, match="too-few-patients"):
+        run_icu(tmp_path / "out", sites, ["cblstm"], strategy={"cblstm": {"coreset_size": 2}})
+    assert exchanges[-1][1].meta["mixed_in"]

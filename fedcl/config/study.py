@@ -116,16 +116,18 @@ class NamedStudy(Settings):
             raise ValueError('expected a list of site files, such as ["a.toml", "b.toml"]')
         folder = info.context["folder"] if info.context else Path.cwd()
         return [
-            cls._site(folder / Path(site).expanduser()) if isinstance(site, str | Path) else site
+            cls._site(folder / Path(site).expanduser() if isinstance(site, str | Path) else site)
             for site in sites
         ]
 
     @classmethod
-    def _site(cls, path: Path) -> Any:
-        """A simulation's site file gives its name. One that is not here is named after its site."""
-        if path.is_file():
-            return {"name": SiteConfig.load(path).name}
-        return {"name": path.name.removesuffix(".toml")}
+    def _site(cls, site: Any) -> Any:
+        """A simulation's site gives its name. A file that is not here is named after its site."""
+        if not isinstance(site, Path):
+            return {"name": site.get("name")} if isinstance(site, dict) else site
+        if site.is_file():
+            return {"name": SiteConfig.load(site).name}
+        return {"name": site.name.removesuffix(".toml")}
 
     @field_validator("model", mode="before")
     @classmethod
@@ -164,5 +166,5 @@ class Study(NamedStudy):
     sites: Annotated[tuple[SiteConfig, ...], Field(min_length=1)]
 
     @classmethod
-    def _site(cls, path: Path) -> SiteConfig:
-        return SiteConfig.load(path)
+    def _site(cls, site: Any) -> Any:
+        return SiteConfig.load(site) if isinstance(site, Path) else site

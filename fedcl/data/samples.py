@@ -33,7 +33,8 @@ class Samples:
         return np.asarray(~np.isnan(self.targets).all(axis=0))
 
     def count_patients(self) -> int:
-        return len(np.unique(self.patients))
+        """Those with a known label."""
+        return len(np.unique(self.patients[~np.isnan(self.targets).all(axis=1)]))
 
     def subset(self, chosen: NDArray[Any]) -> Self:
         return replace(

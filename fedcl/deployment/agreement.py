@@ -7,10 +7,11 @@ from importlib.metadata import version
 from fedcl.config.study import NamedStudy
 from fedcl.data.tables import name_key
 from fedcl.errors import ConfigError
-from fedcl.federation.permissions import CORESETS
+from fedcl.federation.permissions import CORESETS, objections
 from fedcl.federation.plan import Plan
 from fedcl.federation.protocol import Description, Identity
 from fedcl.learning.strategy import Recipe, Replay
+from fedcl.learning.task import Task
 from fedcl.learning.tasks import make_task
 
 _NEARLY_THE_SAME = 0.85
@@ -30,25 +31,29 @@ def check_identity(name: str, identity: Identity) -> None:
         )
 
 
-def check_permissions(plans: Sequence[Plan], identities: Mapping[str, Identity]) -> None:
+def check_permissions(
+    plans: Sequence[Plan], identities: Mapping[str, Identity], task: Task
+) -> None:
     for plan in plans:
-        for site, recipe in _needs(plan):
-            methods = identities[site].methods
-            if recipe.method not in methods:
-                raise ConfigError(
-                    f"site {site!r} lacks strategy {plan.strategy!r}, or its policy forbids it"
-                )
-            if methods[recipe.method] != recipe.source:
-                raise ConfigError(f"site {site!r} has other code for strategy {plan.strategy!r}")
+        for site, recipes, sends in _needs(plan, task.kind_of_weights):
+            if identity := identities.get(site):
+                for objection in objections(identity.methods, identity.kinds, recipes, sends):
+                    raise ConfigError(f"strategy {plan.strategy!r}: site {site!r} {objection}")
 
 
-def _needs(plan: Plan) -> Iterator[tuple[str, Recipe]]:
+def _needs(plan: Plan, weights: str) -> Iterator[tuple[str, Sequence[Recipe], str]]:
+    """Each site that the plan asks, with what it is to run and to send."""
     for visit in plan.visits:
-        yield from ((visit.node, recipe) for recipe in (*visit.recipes, *visit.handovers))
+        yield visit.node, visit.recipes, weights
         for node, rehearsal in visit.rehearsals:
-            yield node, Recipe(method=CORESETS, settings={})
-            if isinstance(rehearsal, Replay):
-                yield from ((node, recipe) for recipe in rehearsal.recipes)
+            yield (
+                node,
+                (CORESETS, *(rehearsal.recipes if isinstance(rehearsal, Replay) else ())),
+                weights,
+            )
+        # The last hand-over is for a hospital that may join later, and can be done without.
+        for recipe in visit.handovers if visit is not plan.visits[-1] else ():
+            yield from ((visit.node, [recipe], kind) for kind in recipe.build().passes_on or [""])
 
 
 def check_descriptions(study: NamedStudy, sites: Mapping[str, Description]) -> None:

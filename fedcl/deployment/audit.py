@@ -31,7 +31,7 @@ class AuditLog:
 
     def append(self, direction: Literal["in", "out"], kind: str, content: bytes) -> None:
         """Once this returns, the entry is on the disk. If it fails, it may be tried again."""
-        if self._last is None:
+        if self._last is None or not self.path.exists() or self.path.stat().st_size < self._size:
             self._last = [_START, *self.entries()][-1]
         entry: Entry = {
             "format": FORMAT,

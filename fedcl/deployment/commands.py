@@ -1,6 +1,7 @@
 """The commands `fedcl deploy`, `fedcl server` and `fedcl site`."""
 
 import json
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -101,6 +102,8 @@ def run(
         coordinator = Coordinator(folder)
         from fedcl.deployment.run import run_deployed
 
+        # Being stopped withdraws the open request, as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         run_deployed(coordinator, study, out, skip_privileged)
 
 

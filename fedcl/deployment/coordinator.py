@@ -45,6 +45,8 @@ class Coordinator:
         for other in self.sites():
             if other != settings.name and other.casefold() == settings.name.casefold():
                 raise FedclError(f"the site {other!r} differs from {name!r} only in letter case")
+        if (self.path / "kits" / settings.name / "private.key").exists():
+            raise FedclError(f"the kit of {name!r} is in use where it was made, and holds its key")
         self.mailbox(settings.name).folder.mkdir(parents=True, exist_ok=True)
         write_kit(self.path / "kits" / settings.name, settings, self.authority.read_bytes())
         return self.path / "kits" / settings.name

@@ -6,8 +6,10 @@ still unanswered, it has lost that request, and gets it again. No timeout is inv
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -29,7 +31,8 @@ from fedcl.deployment.objects import load_message, store_message
 from fedcl.errors import FedclError
 from fedcl.federation.flower import TIME_TO_LIVE, pack, unpack
 
-MAX_DELIVERIES = 20
+MAX_DELIVERIES_A_DAY = 20
+_DAY = 24 * 3600
 _log = logging.getLogger(__name__)
 
 
@@ -42,7 +45,7 @@ class Node:
     request: Path | None = None
     message_id: str | None = None
     """Of the message that carries `request`, while the SuperLink holds it."""
-    deliveries: int = 0
+    deliveries: list[float] = field(default_factory=list)
     polls: int = 0
 
     @property
@@ -53,6 +56,7 @@ class Node:
 class Dispatcher:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
+        self.is_stopping: Callable[[], bool] = lambda: False
         self._lock = threading.RLock()
         self._nodes: dict[tuple[str, int], Node] = {}
         # In memory: the mailboxes and the run folder hold all that must last.
@@ -102,31 +106,39 @@ class Dispatcher:
         with self._lock:
             return next((node for node in self._nodes.values() if node.key == key), None)
 
-    def collect(self, node: Node) -> None:
-        """Call when the node holds no work: its reply is then complete, or will never be."""
+    def collect(self, node: Node) -> bool:
+        """Call when the node holds no work: its reply is then complete, or will never be.
+
+        False if the reply has to wait here, as it cannot be written yet.
+        """
         with self._lock:
             reply_id = self.state.message_ins_id_to_message_res_id.get(node.message_id or "")
             try:
                 reply = load_message(self.state.object_store, reply_id) if reply_id else None
                 if reply and node.request and node.request.exists():
                     node.mailbox.answer(node.request, unpack(reply))
+            except OSError as error:
+                _log.warning("The reply of %s waits until it can be written: %s", node.name, error)
+                return False
             except Exception as error:  # Whatever a site sends, the server goes on.
                 _log.warning("The reply of %s is lost: %r", node.name, error)
             self._forget_message(node)
+            return True
 
     def deliver(self, node: Node, request: Path) -> None:
         with self._lock, suppress(FileNotFoundError):  # The study may just have withdrawn it.
             self._forget_message(node)
-            node.deliveries = node.deliveries + 1 if request == node.request else 1
+            now, earlier = time.monotonic(), node.deliveries if request == node.request else []
+            node.deliveries = [*(then for then in earlier if now - then < _DAY), now]
             node.request = request
-            if node.deliveries > MAX_DELIVERIES:
+            if len(node.deliveries) > MAX_DELIVERIES_A_DAY:
                 node.mailbox.answer(request, b"")
                 return
             content = pack(request.read_bytes())
             message = Message(content, node.node_id, MessageType.QUERY, ttl=TIME_TO_LIVE)
             envelope = store_message(self.state.object_store, message)
             node.message_id = self.state.store_message_ins(envelope)
-            if node.deliveries > 1:
+            if earlier:
                 _log.info("%s gets its request again", node.name)
 
     def _forget_message(self, node: Node) -> None:

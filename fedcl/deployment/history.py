@@ -13,8 +13,9 @@ from fedcl.storage import write_atomically
 class Finished(BaseModel):
     """The state in which a study once ended."""
 
+    sites: tuple[str, ...]
+    unvisited: tuple[str, ...]
     fingerprints: dict[str, str]
-    """By site, in visiting order."""
     labels: tuple[str, ...]
 
 
@@ -39,6 +40,5 @@ class History(BaseModel):
         return [
             each
             for each in reversed(self.finished)
-            if len(each.fingerprints) < len(sites)
-            and tuple(each.fingerprints) == sites[: len(each.fingerprints)]
+            if each.sites != sites and each.sites == sites[: len(each.sites)]
         ]

@@ -10,15 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedcl.config.site import SiteConfig
-from fedcl.data.reader import find_reader
 from fedcl.deployment.audit import AuditError, AuditLog
 from fedcl.deployment.folders import alone
 from fedcl.deployment.keys import read_private_key
 from fedcl.deployment.kit import Kit
 from fedcl.deployment.log import start_logging
-from fedcl.errors import ConfigError, FedclError, suggestion
-from fedcl.plugins import plugin_names
+from fedcl.deployment.site_files import read_site_files
+from fedcl.errors import FedclError
 
 if TYPE_CHECKING:
     from fedcl.deployment.reception import Reception
@@ -30,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 def run_hospital(kit: Kit, site_files: Sequence[Path]) -> None:
     """Runs until it is stopped."""
-    configs = _own_site_first(kit, site_files)
+    read_site_files(kit, site_files)
     if not kit.private_key.exists():
         raise FedclError(f"{kit.path}: no key yet; run `fedcl site key` first")
     read_private_key(kit.private_key)
@@ -40,7 +38,7 @@ def run_hospital(kit: Kit, site_files: Sequence[Path]) -> None:
             _verify_audit_log(kit)
             started = time.monotonic()
             context = multiprocessing.get_context("spawn")
-            child = context.Process(target=_connect, args=(kit, configs))
+            child = context.Process(target=_connect, args=(kit, site_files))
             child.start()
             try:
                 child.join()
@@ -52,28 +50,6 @@ def run_hospital(kit: Kit, site_files: Sequence[Path]) -> None:
             time.sleep(pause)
 
 
-def _own_site_first(kit: Kit, site_files: Sequence[Path]) -> list[SiteConfig]:
-    name = kit.settings.name
-    own, *others = sorted(map(SiteConfig.load, site_files), key=lambda site: site.name != name)
-    if own.name != name:
-        raise ConfigError(
-            f"{site_files[0]}: names the site {own.name!r}, but the kit is for {name!r}"
-        )
-    for other in others:
-        if (other.home, other.policy) != (own.home, own.policy):
-            raise ConfigError(f"sites {name!r} and {other.name!r} differ in hospital or [policy]")
-    for name in own.policy.strategies or () if own.policy else ():
-        if name not in (installed := plugin_names("strategy")):
-            raise ConfigError(
-                f"[policy] strategies: unknown {name!r}; {suggestion(name, installed)}"
-            )
-    for site in own, *others:
-        find_reader(site)
-        if not site.path.exists():
-            raise ConfigError(f"{site.path}: does not exist (the path of site {site.name!r})")
-    return [own, *others]
-
-
 def _verify_audit_log(kit: Kit) -> None:
     try:
         list(AuditLog(kit.audit_log).entries())
@@ -82,7 +58,7 @@ def _verify_audit_log(kit: Kit) -> None:
         raise
 
 
-def _connect(kit: Kit, configs: Sequence[SiteConfig]) -> None:
+def _connect(kit: Kit, site_files: Sequence[Path]) -> None:
     def end_with_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(1)
@@ -91,7 +67,7 @@ def _connect(kit: Kit, configs: Sequence[SiteConfig]) -> None:
     def reception() -> "Reception":
         from fedcl.deployment.reception import Reception  # Loads torch, so only when there is work.
 
-        return Reception(kit, configs)
+        return Reception(kit, site_files)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     for leftover in kit.path.rglob(".*.partial"):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from fedcl.config.study import NamedStudy
 from fedcl.data.labels import MACRO
@@ -12,7 +11,7 @@ from fedcl.deployment.link import AbsentError
 from fedcl.errors import ConfigError, listing
 from fedcl.federation.loop import Step, VisitLoop, VisitResult, Watcher
 from fedcl.federation.plan import Plan, plan_strategy
-from fedcl.federation.protocol import Description, Evaluated, Link
+from fedcl.federation.protocol import Description, Evaluated, Link, SiteFailedError
 from fedcl.federation.store import StepStore
 from fedcl.learning.metrics import Score
 from fedcl.learning.tasks import make_task
@@ -36,7 +35,9 @@ class DeployedLoop(VisitLoop):
     ) -> None:
         super().__init__(study, link, store, watcher, sites)
         self._earlier = earlier
-        self.skipped: list[dict[str, Any]] = []
+        self.unvisited = set(earlier[0].unvisited if earlier else ())
+        self.unrehearsed: set[str] = set()
+        self.unscored: set[str] = set()
         if earlier:
             known = {name_key(label) for label in earlier[0].labels}
             if new := [label for label in self.labels if name_key(label) not in known]:
@@ -46,36 +47,39 @@ class DeployedLoop(VisitLoop):
                 )
             self.labels = earlier[0].labels
 
-    def _follow(self, plan: Plan, seed: int) -> Iterator[VisitResult]:
-        """A missed visit changes all later ones, so the route is planned again without its site."""
-        sites, missed_rehearsals = self._study.sites, []
+    def run(self, plans: Sequence[Plan]) -> Iterator[VisitResult]:
+        """What one strategy or seed has to miss, all miss, so that they stay comparable."""
         while True:
             try:
-                return iter(list(super()._follow(plan, seed)))
+                return iter(list(super().run([self._shortened(plan) for plan in plans])))
             except _MissedError as missed:
                 step = missed.step
-                if step.rehearsal:
-                    missed_rehearsals.append((step.visit.stop, (step.node, step.rehearsal)))
-                elif not (sites := tuple(site for site in sites if site.name != step.node)):
+                if step.action == "evaluate":
+                    self.unscored.add(step.node)
+                elif step.rehearsal:
+                    self.unrehearsed.add(step.node)
+                else:
+                    self.unvisited.add(step.node)
+                if self.unvisited >= self.sites.keys():
                     raise missed.__cause__ or missed from None
-            study = self._study.model_copy(update={"sites": sites})
-            plan = plan_strategy(plan.strategy, study, may_grow=True)
-            visits = (
-                replace(
-                    visit,
-                    rehearsals=tuple(
-                        each
-                        for each in visit.rehearsals
-                        if (visit.stop, each) not in missed_rehearsals
-                    ),
-                )
-                for visit in plan.visits
+
+    def _shortened(self, plan: Plan) -> Plan:
+        sites = tuple(site for site in self._study.sites if site.name not in self.unvisited)
+        study = self._study.model_copy(update={"sites": sites})
+        plan = plan_strategy(plan.strategy, study, may_grow=True)
+        visits = (
+            replace(
+                visit, rehearsals=tuple(r for r in visit.rehearsals if r[0] not in self.unrehearsed)
             )
-            plan = replace(plan, visits=tuple(visits))
+            for visit in plan.visits
+        )
+        return replace(plan, visits=tuple(visits))
 
     def _perform(
         self, step: Step, arrays: Mapping[str, Arrays], learned: tuple[str, ...]
     ) -> tuple[str, Parcel]:
+        if step.action == "evaluate" and step.node in self.unscored:
+            return "", self._blank_scores(step.node)
         # A visit of the study that this one extends stands, even if its site has new data since.
         for finished in () if step.action == "evaluate" else self._earlier:
             key = self._message(step, arrays, learned, finished.fingerprints).digest
@@ -84,18 +88,24 @@ class DeployedLoop(VisitLoop):
                 return key, answer
         try:
             return super()._perform(step, arrays, learned)
-        except AbsentError as error:
-            if self._study.deployment.absent == "fail":
-                raise
-            action = "coreset step" if step.rehearsal else step.action
-            place = {"strategy": step.plan.strategy, "seed": step.seed, "site": step.node}
-            skip = place | {"step": action, "visit_to": step.visit.stop.site}
-            self.skipped += [skip] * (skip not in self.skipped)
-            if step.action == "evaluate":
-                return "", self._blank_scores(step.node)
+        except SiteFailedError as error:
             if step.action == "pass-on" and step.visit is step.plan.visits[-1]:
-                return "", Parcel()
-            raise _MissedError(step) from error
+                return "", Parcel()  # Only a hospital that joins later would have needed it.
+            if isinstance(error, AbsentError) and self._study.deployment.absent == "skip":
+                raise _MissedError(step) from error
+            raise
+
+    def skipped(self) -> dict[str, list[str]]:
+        """By site, what the results lack."""
+        lacks = {
+            "visit": self.unvisited,
+            "coreset steps": self.unrehearsed,
+            "scores": self.unscored,
+        }
+        return {
+            site: [what for what, sites in lacks.items() if site in sites]
+            for site in sorted(set().union(*lacks.values()))
+        }
 
     def _blank_scores(self, site: str) -> Parcel:
         own = set(map(name_key, self.sites[site].labels))

@@ -3,14 +3,17 @@
 import logging
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
-from fedcl.config.policy import Policy
+from fedcl.config.policy import KINDS, Policy
 from fedcl.config.site import SiteConfig
 from fedcl.deployment.audit import AuditLog
 from fedcl.deployment.kit import Kit
+from fedcl.deployment.site_files import read_site_files
+from fedcl.errors import FedclError
 from fedcl.federation import protocol
 from fedcl.federation.site import Site
 from fedcl.parcel import Parcel, ParcelError
@@ -20,20 +23,31 @@ _log = logging.getLogger(__name__)
 
 
 class Reception:
-    def __init__(self, kit: Kit, configs: Sequence[SiteConfig]) -> None:
-        """The first of `configs` is the kit's own site."""
-        self._site = Site(kit.settings.name, configs, kit.state, configs[0].policy or Policy())
+    def __init__(self, kit: Kit, site_files: Sequence[Path]) -> None:
+        self._kit, self._site_files = kit, site_files
         self._audit = AuditLog(kit.audit_log)
+        self._opened: tuple[list[SiteConfig], Site] | None = None
 
     def answer(self, message: bytes, has_own_bundle: bool) -> bytes:
         self._record("in", message)
-        if has_own_bundle:
-            reply = self._site.handle(message)
-        else:
-            reply = Parcel(meta=protocol.Failure(code="foreign-bundle").model_dump()).to_bytes()
+        reply = self._handle(message) if has_own_bundle else _failure("foreign-bundle")
         self._record("out", reply)
-        if has_own_bundle and (error := self._site.state.last_error()):
-            _log.warning("%r; see %s", error, self._site.state.log)
+        return reply
+
+    def _handle(self, message: bytes) -> bytes:
+        """The site files are read for each request, so a changed policy holds from the next."""
+        try:
+            configs = read_site_files(self._kit, self._site_files)
+        except FedclError as error:
+            _log.warning("%s", error)
+            return _failure("bad-data")
+        if not self._opened or self._opened[0] != configs:
+            own = configs[0]
+            self._opened = configs, Site(own.name, configs, self._kit.state, own.policy or Policy())
+        site = self._opened[1]
+        reply = site.handle(message)
+        if detail := site.state.last_error():
+            _log.warning("%r; see %s", detail, site.state.log)
         return reply
 
     def _record(self, direction: Literal["in", "out"], content: bytes) -> None:
@@ -49,6 +63,10 @@ class Reception:
         _log.info("%s: %s, %s bytes", direction, kind, f"{len(content):,}")
 
 
+def _failure(code: protocol.FailureCode) -> bytes:
+    return Parcel(meta=protocol.Failure(code=code).model_dump()).to_bytes()
+
+
 def _kind(direction: str, content: bytes) -> str:
     """In fixed words only, so that the server cannot write its own into the log."""
     try:
@@ -58,7 +76,7 @@ def _kind(direction: str, content: bytes) -> str:
         )
     except (ParcelError, ValidationError):
         return "unreadable"
-    arrays = sorted(parcel.arrays.keys() & set(Policy().kinds))
+    arrays = sorted(parcel.arrays.keys() & set(KINDS))
     details = [header.code] if isinstance(header, protocol.Failure) else arrays
     name = parcel.meta["action" if direction == "in" else "reply"]
     return f"{name} ({', '.join(details)})" if details else str(name)

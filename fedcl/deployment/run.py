@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rich.console import Console
 
@@ -19,6 +19,7 @@ from fedcl.federation import protocol
 from fedcl.federation.loop import ask, describe
 from fedcl.federation.plan import Plan, plan_study
 from fedcl.federation.start import check_model
+from fedcl.learning.tasks import make_task
 from fedcl.parcel import Parcel
 from fedcl.results.conclusion import RESUME_NOTE, conclude
 from fedcl.results.display import Display
@@ -73,9 +74,14 @@ def _conduct(
         for name in (names := list(names)):
             try:
                 remembered[name] = question(name)
-            except AbsentError:
-                if wanted.deployment.absent == "fail":
+            except (protocol.SiteFailedError, ConfigError) as error:
+                # The study that this one extends no longer depends on its sites.
+                may_skip = isinstance(error, AbsentError) or name in settled
+                if not may_skip or wanted.deployment.absent == "fail":
+                    if may_skip:
+                        error.add_note('absent = "skip" under [deployment] goes on without it.')
                     raise
+                link.absent.setdefault(name, f"it could not take part ({error})")
         if not remembered.keys() & names:
             raise FedclError("none of the study's sites is there")
         return {name: remembered[name] for name in names if name in remembered}
@@ -89,6 +95,8 @@ def _conduct(
     history = History.load(history_file := folder.path / "deployment.json")
     display = Display(wanted, lambda _: 0.0, console)
     link = MailboxLink(coordinator, wanted.deployment.wait_hours, display.say)
+    earlier = history.extended_by(wanted.site_names)
+    settled = earlier[0].fingerprints if earlier else {}
     with display.shown():
         identities = from_each(wanted.site_names, identify, history.identities)
         sites = from_each(
@@ -97,30 +105,35 @@ def _conduct(
         entries = tuple(SiteEntry(name=name, hospital=identities[name].hospital) for name in sites)
         study = wanted.model_copy(update={"sites": entries})
         plans = _plans(study, skip_privileged)
-        present = {name: site for name, site in sites.items() if name not in link.absent}
-        agreement.check_permissions(plans, identities)
-        agreement.check_descriptions(study, present)
+        newcomers = {name: each for name, each in identities.items() if name not in settled}
+        agreement.check_permissions(plans, newcomers, make_task(study.model.architecture))
+        agreement.check_descriptions(
+            study, {n: s for n, s in sites.items() if n not in link.absent}
+        )
         history.save(history_file)
-        earlier = history.extended_by(study.site_names)
-        for name, fingerprint in earlier[0].fingerprints.items() if earlier else ():
-            if fingerprint != sites[name].fingerprint:
-                display.say(
-                    f"{name} has other data now. Its visits stand, and its scores use the new."
-                )
+        for name in (name for name in settled if settled[name] != sites[name].fingerprint):
+            display.say(
+                f"{name} has other data now, and scores on that. Its finished visits stand; "
+                "to train on the new data, run the study into another folder."
+            )
         loop = DeployedLoop(study, link, folder.steps, display, sites, earlier)
         visits = list(loop.run(plans))
 
-    fingerprints = {name: site.fingerprint for name, site in sites.items()}
-    finished = Finished(fingerprints=fingerprints, labels=loop.labels)
+    unknown = [name for name in wanted.site_names if name not in sites]
+    finished = Finished(
+        sites=wanted.site_names,
+        unvisited=tuple(sorted({*unknown, *loop.unvisited})),
+        fingerprints={name: site.fingerprint for name, site in sites.items()},
+        labels=loop.labels,
+    )
     history.finished = [*(each for each in history.finished if each != finished), finished]
     history.save(history_file)
-    skipped: list[dict[str, Any]] = [
-        *({"site": name, "step": "all"} for name in wanted.site_names if name not in sites),
-        *loop.skipped,
-    ]
-    results = conclude(folder, study, plans, sites, visits, display, skipped)
-    for name in dict.fromkeys(skip["site"] for skip in skipped):
-        display.say(f"Steps at {name} were skipped, as {link.absent[name]}; run.json lists them.")
+    skipped = {name: ["visit", "scores"] for name in unknown} | loop.skipped()
+    facts = {"skipped": skipped, "extends": [each.model_dump() for each in earlier]}
+    results = conclude(folder, study, plans, sites, visits, display, facts)
+    for name, lacks in skipped.items():
+        reason = link.absent.get(name, "it was skipped in the study that this one extends")
+        display.say(f"All results lack the {' and '.join(lacks)} of {name}, as {reason}.")
     return results
 
 

@@ -66,8 +66,9 @@ def listening(coordinator: Coordinator, host: str | None = None) -> socket.socke
 
 
 def make_server(coordinator: Coordinator) -> uvicorn.Server:
+    dispatcher = Dispatcher(coordinator)
     config = uvicorn.Config(
-        _fleet_api(Dispatcher(coordinator)),
+        _fleet_api(dispatcher),
         ssl_certfile=coordinator.certificate,
         ssl_keyfile=coordinator.private_key,
         log_level="critical",
@@ -77,7 +78,9 @@ def make_server(coordinator: Coordinator) -> uvicorn.Server:
         timeout_keep_alive=60,
         timeout_graceful_shutdown=1,
     )
-    return uvicorn.Server(config)
+    server = uvicorn.Server(config)
+    dispatcher.is_stopping = lambda: server.should_exit
+    return server
 
 
 def _fleet_api(dispatcher: Dispatcher) -> FastAPI:
@@ -147,9 +150,10 @@ async def _attend(dispatcher: Dispatcher, node: Node, call: object) -> None:
 async def _hold_until_there_is_work(dispatcher: Dispatcher, node: Node) -> None:
     node.polls += 1
     poll, deadline = node.polls, time.monotonic() + _HOLD_SECONDS
-    await run_in_threadpool(dispatcher.collect, node)
+    if not await run_in_threadpool(dispatcher.collect, node):
+        return
     # A later poll shows that this one's connection is dead.
-    while poll == node.polls and time.monotonic() < deadline:
+    while poll == node.polls and time.monotonic() < deadline and not dispatcher.is_stopping():
         if request := node.mailbox.waiting():
             await run_in_threadpool(dispatcher.follow_admissions)
             if dispatcher.node_with(node.key) is node:

@@ -4,6 +4,7 @@ Flower would start an executor that installs the run's bundle. Here there is non
 opened for one, and the SuperNode's own state answers each message in this process.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,6 +57,10 @@ class _AnsweringState(InMemoryNodeState):
     def __init__(self, store: ObjectStore, answer: Answer) -> None:
         super().__init__(store)
         self._answer = answer
+
+    def set_node_id(self, node_id: int | None) -> None:
+        super().set_node_id(node_id)
+        logging.getLogger(__name__).info("Connected")
 
     def get_messages_legacy(
         self, *, is_reply: bool | None = None, **options: Any

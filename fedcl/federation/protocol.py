@@ -3,9 +3,10 @@
 import operator
 from typing import Annotated, Literal, Protocol
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
 from fedcl.config.models import Architecture
+from fedcl.config.policy import KINDS, Kind
 from fedcl.config.site import Name
 from fedcl.config.study import EvaluationSettings, VisitSettings
 from fedcl.errors import FedclError
@@ -47,7 +48,10 @@ HINTS: dict[FailureCode, str] = {
     "refused-at-gate": "its gate refused to let the result leave; the site's log says why",
     "storage": "it could not read or write a file; check its disk space and permissions",
 }
-KINDS_BY_REPLY = {"trained": {"weights"}, "passed-on": {"fisher", "teacher", "posterior"}}
+KINDS_BY_REPLY: dict[str, set[str]] = {
+    "trained": {"weights"},
+    "passed-on": set(KINDS) - {"weights"},
+}
 
 
 class Header(BaseModel):
@@ -85,6 +89,14 @@ class ModelRequest(TaskRequest):
     labels: tuple[str, ...]
     learned: tuple[str, ...]
 
+    @field_validator("sources")
+    @classmethod
+    def _each_once(cls, sources: tuple[Source, ...]) -> tuple[Source, ...]:
+        """A site that was named twice would count its patients twice."""
+        if not 0 < len(sources) == len({source.site for source in sources}):
+            raise ValueError("expected each site once")
+        return sources
+
 
 class VisitRequest(ModelRequest):
     settings: VisitSettings
@@ -118,6 +130,7 @@ class Identity(Header):
     name: str
     hospital: Name | None
     version: str
+    kinds: tuple[Kind, ...]
     methods: dict[str, str | None]
     """The strategies that its policy allows, each with a digest of its code if it is a plug-in."""
 

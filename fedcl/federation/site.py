@@ -17,7 +17,12 @@ from fedcl.errors import DataError, DivergedError, TooFewPatientsError
 from fedcl.federation import protocol
 from fedcl.federation.gate import Outgoing, RefusedError, check_size, through_gate
 from fedcl.federation.holding import Holding
-from fedcl.federation.permissions import allowed_methods, check_request, scorable
+from fedcl.federation.permissions import (
+    allowed_methods,
+    check_request,
+    scorable,
+    without_rare_labels,
+)
 from fedcl.federation.state import SiteState
 from fedcl.hashing import derive_seed
 from fedcl.learning.device import find_device, reproducible
@@ -38,6 +43,8 @@ class Site:
         self, name: str, data: Sequence[SiteConfig], folder: Path, policy: Policy | None = None
     ) -> None:
         self.name, self._policy = name, policy
+        self._min_patients = policy.min_patients if policy else 0
+        self._min_scored = policy.min_scored if policy else 0
         self.state = SiteState(folder)
         self._data = {config.name: config for config in data}
         self._holdings: dict[tuple[str, str], Holding] = {}
@@ -56,7 +63,7 @@ class Site:
             return self._identify()
 
         task = make_task(request.architecture)
-        if self._policy and isinstance(request, protocol.VisitRequest):
+        if self._policy and isinstance(request, protocol.ModelRequest):
             check_request(self._policy, request, task)
         try:
             if isinstance(request, protocol.Describe):
@@ -78,17 +85,19 @@ class Site:
             name=self.name,
             hospital=self._data[self.name].hospital if self.name in self._data else None,
             version=version("fedcl"),
+            kinds=self._policy.kinds if self._policy else (),
             methods=allowed_methods(self._policy) if self._policy else {},
         )
         return Outgoing(identity)
 
     def _describe(self, task: Task) -> Outgoing:
+        self._holdings.clear()  # Each study begins here, and sees the data as it is by now.
         holding = self._holding(self.name, task)
         if obstacle := holding.obstacle():
             raise DataError(obstacle)
         cohort = holding.cohort
         patients = cohort.rows["patient"][holding.reference_splits == TRAIN].nunique()
-        if self._policy and patients < self._policy.min_patients:
+        if patients < self._min_patients:
             raise TooFewPatientsError(f"{patients} patients to train on; see [policy] min_patients")
         description = protocol.Description(
             fingerprint=holding.fingerprint,
@@ -98,7 +107,7 @@ class Site:
             split_samples=holding.reference_splits.value_counts().to_dict(),
             dropped=dict(cohort.dropped),
             device=find_device().type,
-            min_scored=self._policy.min_scored if self._policy else 0,
+            min_scored=self._min_scored,
             contract=task.contract(),
             variables=tuple(cohort.measured.index[cohort.measured["values"] > 0]),
             masked_values=int(cohort.measured["masked"].sum()),
@@ -109,7 +118,8 @@ class Site:
         strategies = [recipe.build() for recipe in request.recipes]
         with self.state.checkpoint(step) as checkpoint:
             weights, history = train(visit, strategies, checkpoint)
-        if self._policy and visit.validation.count_patients() < self._policy.min_scored:
+        counted = without_rare_labels(visit.validation, self._min_scored).labelled
+        if (counted != visit.validation.labelled).any():
             history = [epoch.model_copy(update={"validation_loss": None}) for epoch in history]
         taught = compress(request.labels, visit.train.labelled)
         trained = protocol.Trained(history=tuple(history), labels=tuple(taught))
@@ -131,8 +141,7 @@ class Site:
         own = self._holding(self.name, task).has_labels(request.labels)
         # An output that was never trained predicts nothing, so it gets no score.
         targets = np.where(np.isin(request.labels, request.learned), samples.targets, np.nan)
-        if self._policy:
-            targets[:, ~scorable(targets, samples.patients, self._policy.min_scored)] = np.nan
+        targets[:, ~scorable(targets, samples.patients, self._min_scored)] = np.nan
         scores = score_labels(
             list(compress(request.labels, own)),
             targets[:, own],
@@ -164,7 +173,7 @@ class Site:
             learned=np.isin(request.labels, request.learned),
             carried={kind: arrays for kind, arrays in parcel.arrays.items() if kind != "weights"},
             report=self.state.report,
-            min_patients=self._policy.min_patients if self._policy else 0,
+            min_patients=self._min_patients,
         )
 
     def _samples(
@@ -182,7 +191,7 @@ class Site:
             part = holding.samples(split, request.labels, request.seed, source.share)
             if source.coreset and split == TRAIN:
                 part = source.coreset.draw(part, derive_seed(request.seed, "coreset", source.site))
-            parts.append(part)
+            parts.append(without_rare_labels(part, self._min_patients if split == TRAIN else 0))
         return pool_samples(parts)
 
     def _holding(self, name: str, task: Task) -> Holding:

@@ -72,6 +72,8 @@ class Strategy:
 
     number_sets: ClassVar[str | None] = None
     """The option that a number at the end of the name sets, as in `jt-20`."""
+    passes_on: ClassVar[tuple[str, ...]] = ()
+    """The kinds that `pass_on` returns, so that a policy against one shows before training."""
     task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """By task, the options whose defaults differ there."""
     replayable: ClassVar[bool] = True

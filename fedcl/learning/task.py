@@ -51,6 +51,11 @@ class Task(ABC, Generic[Design]):
     def is_bayesian(self) -> bool:
         return False
 
+    @property
+    def kind_of_weights(self) -> str:
+        """As a site's policy names what a visit returns."""
+        return "posterior" if self.is_bayesian else "weights"
+
     @abstractmethod
     def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
         """The usable rows, in an order that does not depend on the table's."""

@@ -47,6 +47,8 @@ class Visit:
 
     def __post_init__(self) -> None:
         self.require_enough_patients(self.train)
+        if self.mixed_in:
+            self.require_enough_patients(self.mixed_in[0])
         # At a later visit, the first prior would erase what earlier sites taught.
         if isinstance(self.model, BayesianModel) and not self.learned.any():
             self.prior = Prior(self.model.first_prior, min(len(self.train) / SMALL_SITE, 1))

@@ -22,10 +22,11 @@ def conclude(
     sites: Mapping[str, Description],
     visits: Sequence[VisitResult],
     display: Display,
-    skipped: Sequence[Mapping[str, Any]] = (),
+    facts: Mapping[str, Any] | None = None,
 ) -> Results:
+    """`facts` are added to run.json."""
     results = tabulate(visits)
-    earlier = folder.publish(study, plans, sites, visits, results, skipped)
+    earlier = folder.publish(study, plans, sites, visits, results, facts or {})
     if display.reused:
         display.say(f"{display.reused} steps were reused from earlier runs in this folder.")
     print_comparison(results, study, display.console)

@@ -82,7 +82,7 @@ class RunFolder:
         sites: Mapping[str, Description],
         visits: Sequence[VisitResult],
         results: Results,
-        skipped: Sequence[Mapping[str, Any]],
+        facts: Mapping[str, Any],
     ) -> Path | None:
         """Write the results. If the folder held different ones, return where they were moved."""
         metrics = results.metrics.to_csv(index=False)
@@ -108,7 +108,7 @@ class RunFolder:
                     name: site.model_dump(exclude={"reply", "contract"})
                     for name, site in sites.items()
                 },
-                "skipped": skipped,
+                **facts,
                 "versions": {"python": platform.python_version()}
                 | {name: versions[name] for name in sorted(_PACKAGES & versions.keys())},
             }
