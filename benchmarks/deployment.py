@@ -43,7 +43,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 import timm
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 @client.train()
 def train(message, context):
@@ -117,7 +118,8 @@ def _stock_flower(scratch: Path) -> float:
         time.sleep(10)
         node = ["--superlink", f"127.0.0.1:{port}", *local, _free_port()]
         stack.enter_context(_running(scratch, "flower-supernode", *node))
-        stack.enter_context(_running(scratch, "flwr", "run", app, "bench"))
+        if stack.enter_context(_running(scratch, "flwr", "run", app, "bench")).wait():
+            raise RuntimeError((scratch / "log").read_text())
         deadline = time.monotonic() + 200 * ROUNDS
         while not result.exists() or not result.stat().st_size:
             if time.monotonic() > deadline:
@@ -127,7 +129,7 @@ def _stock_flower(scratch: Path) -> float:
 
 
 @contextmanager
-def _running(scratch: Path, program: str, *arguments: object) -> Iterator[None]:
+def _running(scratch: Path, program: str, *arguments: object) -> Iterator["subprocess.Popen[bytes]"]:
     """Importing fedcl has put Flower's switches against outside contact in the environment."""
     environment = os.environ | {
         "FLWR_HOME": str(scratch),
@@ -140,7 +142,7 @@ def _running(scratch: Path, program: str, *arguments: object) -> Iterator[None]:
         subprocess.Popen(command, cwd=scratch, env=environment, stdout=log, stderr=log) as process,
     ):
         try:
-            yield
+            yield process
         finally:
             process.terminate()
 
