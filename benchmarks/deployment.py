@@ -129,7 +129,9 @@ def _stock_flower(scratch: Path) -> float:
 
 
 @contextmanager
-def _running(scratch: Path, program: str, *arguments: object) -> Iterator["subprocess.Popen[bytes]"]:
+def _running(
+    scratch: Path, program: str, *arguments: object
+) -> Iterator["subprocess.Popen[bytes]"]:
     """Importing fedcl has put Flower's switches against outside contact in the environment."""
     environment = os.environ | {
         "FLWR_HOME": str(scratch),

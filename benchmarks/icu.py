@@ -79,7 +79,7 @@ def ingest(folder: Path, scratch: Path) -> tuple[float, float]:
             stays.append(np.hstack([grid.ffill().fillna(0), grid.notna()]))
         np.stack(stays)
 
-    return race(ours, pandas_loop, rounds=3)
+    return race(ours, pandas_loop, rounds=1)
 
 
 def unpacked_records(scratch: Path) -> Path:

@@ -4,7 +4,6 @@ With --nih and --mimic this runs the paper's protocol. Without them it runs a sh
 synthetic sites in the same layouts.
 """
 
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +12,7 @@ import typer
 import fedcl
 from fedcl.cli import Engine
 from fedcl.errors import errors_as_messages
+from fedcl.storage import staged_folder
 
 DEMO_PATIENTS = 1000
 
@@ -48,12 +48,9 @@ def demo_study(folder: Path) -> dict[str, Any]:
 
     print(f"Demo on SYNTHETIC sites, in {folder}. Its figures say nothing about patients.")
     if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            staged = Path(scratch, folder.name)
+        with staged_folder(folder) as staged:
             write_chestxray14(staged / "nih", DEMO_PATIENTS)
             write_mimic_cxr(staged / "mimic", DEMO_PATIENTS)
-            staged.rename(folder)
     return {
         "sites": [
             {"name": "synthetic-nih", "reader": "chestxray14", "path": folder / "nih"},

@@ -4,7 +4,6 @@ With data, this runs every scenario that the data allows, over five seeds. Witho
 demo on two synthetic hospitals. One scenario is written to --out; several go to its subfolders.
 """
 
-import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +14,7 @@ import fedcl
 from fedcl.cli import Engine
 from fedcl.config.site import ICU_TYPES
 from fedcl.errors import errors_as_messages
+from fedcl.storage import staged_folder
 
 Site = dict[str, Any]
 DEMO_PATIENTS = 1200
@@ -71,12 +71,9 @@ def demo_sites(folder: Path) -> tuple[Site, Site]:
 
     print(f"Demo on SYNTHETIC sites, in {folder}. Its figures say nothing about patients.")
     if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            staged = Path(scratch, folder.name)
+        with staged_folder(folder) as staged:
             write_benchmark(staged / "mimic", DEMO_PATIENTS)
             write_physionet2012(staged / "physionet", DEMO_PATIENTS)
-            staged.rename(folder)
     return (
         mimic_site(folder / "mimic", "synthetic-mimic"),
         physionet_site(folder / "physionet", "synthetic-physionet"),

@@ -127,7 +127,7 @@ def test_a_plain_lstm_takes_the_other_strategies(sites, tmp_path):
     assert len({saved_weights(tmp_path, name) for name in names}) == 3
     predictions = fedcl.predict(tmp_path / "models/lwf-seed0", SiteConfig(**sites[0]))
     assert list(predictions) == ["input", "Mortality"]
-    with pytest.raises(ConfigError, match='needs task = "icu" with the model "blstm"'):
+    with pytest.raises(ConfigError, match='needs task = "icu" with a Bayesian model'):
         run_icu(tmp_path, sites, ["cblstm"], model=model)
 
 

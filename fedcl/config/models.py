@@ -1,6 +1,6 @@
 """The `[model]` section of a study, for each task."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -70,9 +70,9 @@ class Variable(Settings):
 
 
 class SeriesModel(Settings):
-    """The LSTM of the ICU task. Sites need all of it."""
+    """The model of the ICU task. Sites need all of it."""
 
-    name: Annotated[Literal["blstm", "lstm"], Caseless] = "blstm"
+    name: Annotated[Literal["blstm", "lstm", "summary"], Caseless] = "blstm"
     hidden: Width = 64
     dense: Annotated[tuple[Width, ...], Field(max_length=8)] = (32, 16)
     prior_scale: PositiveFloat = 0.02
@@ -83,6 +83,19 @@ class SeriesModel(Settings):
     variables: Annotated[dict[str, Variable], Field(max_length=MAX_OWN_VARIABLES)] = Field(
         default_factory=dict
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_models_defaults(cls, values: Any) -> Any:
+        if isinstance(values, dict) and str(values.get("name")).strip().lower() == "summary":
+            return {"dense": (), "kl_weight": 0.006} | values
+        return values
+
+    @model_validator(mode="after")
+    def _has_no_idle_setting(self) -> Self:
+        if self.name == "summary" and self.dense:
+            raise ValueError("the summary model has one layer, of hidden units, and no dense")
+        return self
 
     @model_validator(mode="after")
     def _leaves_words_to_sites(self) -> Self:

@@ -44,10 +44,10 @@ class VisitSettings(Settings):
     )
     min_epoch_steps: PositiveInt = Field(default=1, exclude_if=lambda steps: steps == 1)
 
-    def fixed(self, epochs: int, learning_rate: float) -> Self:
-        """For exactly this many passes, on which the validation loss has no say."""
-        schedule = {"epochs": epochs, "plateau_patience": epochs, "learning_rate": learning_rate}
-        return self.model_copy(update=schedule | {"keep": "last", "min_epoch_steps": 1})
+    def fixed(self, epochs: int, **changes: Any) -> Self:
+        """For exactly this many epochs, on which the validation loss has no say."""
+        schedule = {"epochs": epochs, "plateau_patience": epochs, "keep": "last"}
+        return self.model_copy(update=schedule | changes)
 
 
 class TrainingSettings(VisitSettings):
@@ -139,7 +139,8 @@ class NamedStudy(Settings):
     @classmethod
     def _with_the_tasks_defaults(cls, training: Any, info: ValidationInfo) -> Any:
         if info.data.get("task") == "icu" and isinstance(training, dict):
-            return ICU_TRAINING.model_dump() | training
+            augment = getattr(info.data.get("model"), "name", None) == "summary"
+            return ICU_TRAINING.model_dump() | {"augment": augment} | training
         return training
 
     @model_validator(mode="after")

@@ -15,7 +15,7 @@ class Finished(BaseModel):
 
     sites: tuple[str, ...]
     unvisited: tuple[str, ...]
-    fingerprints: dict[str, str]
+    descriptions: dict[str, Description]
     labels: tuple[str, ...]
 
 

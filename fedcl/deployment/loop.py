@@ -82,7 +82,9 @@ class DeployedLoop(VisitLoop):
             return "", self._blank_scores(step.node)
         # A visit of the study that this one extends stands, even if its site has new data since.
         for finished in () if step.action == "evaluate" else self._earlier:
-            key = self._message(step, arrays, learned, finished.fingerprints).digest
+            key = self._message(
+                step, arrays, learned, {**self.sites, **finished.descriptions}
+            ).digest
             if (answer := self._store.get(key)) is not None:
                 self._watcher.finished(step)
                 return key, answer

@@ -96,7 +96,7 @@ def _conduct(
     display = Display(wanted, lambda _: 0.0, console)
     link = MailboxLink(coordinator, wanted.deployment.wait_hours, display.say)
     earlier = history.extended_by(wanted.site_names)
-    settled = earlier[0].fingerprints if earlier else {}
+    settled = earlier[0].descriptions if earlier else {}
     with display.shown():
         identities = from_each(wanted.site_names, identify, history.identities)
         sites = from_each(
@@ -111,7 +111,9 @@ def _conduct(
             study, {n: s for n, s in sites.items() if n not in link.absent}
         )
         history.save(history_file)
-        for name in (name for name in settled if settled[name] != sites[name].fingerprint):
+        for name in (
+            name for name in settled if settled[name].fingerprint != sites[name].fingerprint
+        ):
             display.say(
                 f"{name} has other data now, and scores on that. Its finished visits stand; "
                 "to train on the new data, run the study into another folder."
@@ -123,7 +125,7 @@ def _conduct(
     finished = Finished(
         sites=wanted.site_names,
         unvisited=tuple(sorted({*unknown, *loop.unvisited})),
-        fingerprints={name: site.fingerprint for name, site in sites.items()},
+        descriptions=sites,
         labels=loop.labels,
     )
     history.finished = [*(each for each in history.finished if each != finished), finished]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from fedcl.config.study import NamedStudy
 from fedcl.data.labels import label_order
+from fedcl.data.splits import TRAIN
 from fedcl.federation import protocol
 from fedcl.federation.plan import Plan, PlannedVisit
 from fedcl.federation.protocol import Description, Link
@@ -121,7 +122,11 @@ class VisitLoop:
         return [
             Step("train", visit.node, plan, seed, visit),
             *(Step("train", node, plan, seed, visit, each) for node, each in visit.rehearsals),
-            *(Step("evaluate", site, plan, seed, visit) for site in self.sites),
+            *(
+                Step("evaluate", site, plan, seed, visit)
+                for site in self.sites
+                if visit.stop.scored
+            ),
             *([Step("pass-on", visit.node, plan, seed, visit)] if visit.handovers else []),
         ]
 
@@ -171,7 +176,7 @@ class VisitLoop:
     def _perform(
         self, step: Step, arrays: Mapping[str, Arrays], learned: tuple[str, ...]
     ) -> tuple[str, Parcel]:
-        message = self._message(step, arrays, learned, {})
+        message = self._message(step, arrays, learned, self.sites)
 
         def compute() -> Parcel:
             with self._watcher.computing(step):
@@ -186,25 +191,21 @@ class VisitLoop:
         step: Step,
         arrays: Mapping[str, Arrays],
         learned: tuple[str, ...],
-        fingerprints: Mapping[str, str],
+        sites: Mapping[str, Description],
     ) -> Parcel:
-        """`fingerprints` replace those of the sites' present data."""
-        sources = tuple(
-            protocol.Source(
-                site=site, fingerprint=fingerprints.get(site, self.sites[site].fingerprint), **part
-            )
-            for site, part in _sources(step)
-        )
-        return Parcel(arrays, self._request(step, sources, learned).model_dump(mode="json"))
+        return Parcel(arrays, self._request(step, learned, sites).model_dump(mode="json"))
 
     def _request(
-        self, step: Step, sources: tuple[protocol.Source, ...], learned: tuple[str, ...]
+        self, step: Step, learned: tuple[str, ...], sites: Mapping[str, Description]
     ) -> protocol.ModelRequest:
         study, visit, rehearsal = self._study, step.visit, step.rehearsal
         common: dict[str, Any] = {
             "task": study.task,
             "architecture": study.model.architecture,
-            "sources": sources,
+            "sources": [
+                protocol.Source(site=site, fingerprint=sites[site].fingerprint, **part)
+                for site, part in _sources(step)
+            ],
             "seed": step.seed,
             "labels": self.labels,
             "learned": learned,
@@ -220,8 +221,12 @@ class VisitLoop:
         if step.action == "pass-on":
             return protocol.PassOn(**common, settings=settings, recipes=visit.handovers)
         if isinstance(rehearsal, Replay):
-            settings = settings.fixed(rehearsal.epochs, rehearsal.learning_rate)
+            settings = settings.fixed(
+                rehearsal.epochs, learning_rate=rehearsal.learning_rate, min_epoch_steps=1
+            )
             return protocol.Train(**common, settings=settings, recipes=rehearsal.recipes)
+        common["round"] = visit.stop.round
+        common["others"] = sum(sites[site].split_samples[TRAIN] for site in visit.stop.beside)
         mixed_in = rehearsal.per_batch if rehearsal else 0
         return protocol.Train(**common, settings=settings, recipes=visit.recipes, mixed_in=mixed_in)
 

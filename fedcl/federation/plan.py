@@ -86,6 +86,8 @@ def _recipe(name: str, study: NamedStudy) -> Recipe:
 def plan_strategy(name: str, study: NamedStudy, *, may_grow: bool = False) -> Plan:
     recipes = tuple(_recipe(part, study) for part in name.split("+"))
     parts = [(recipe, recipe.build()) for recipe in recipes]
+    if any(study.task not in strategy.tasks for _, strategy in parts):
+        raise ConfigError(f'strategy {name!r} is not available for task = "{study.task}"')
     routers = [strategy for _, strategy in parts if strategy.overrides("route")]
     if len(routers) > 1:
         raise ConfigError(f"strategy {name!r} combines parts that each choose the route")
@@ -105,7 +107,9 @@ def plan_strategy(name: str, study: NamedStudy, *, may_grow: bool = False) -> Pl
             if strategy.shapes_training(adapting=adapting)
         )
         parent = visits[-1].lineage if adapting else None
-        lineage = digest(parent, stop.sources, [recipe.model_dump() for recipe in shaping])
+        lineage = digest(
+            parent, stop.sources, stop.round, [recipe.model_dump() for recipe in shaping]
+        )
         continues = (
             not stops[number].restart if number < len(stops) else may_grow and not stop.restart
         )
@@ -123,7 +127,7 @@ def plan_strategy(name: str, study: NamedStudy, *, may_grow: bool = False) -> Pl
 
 def _check_posterior(name: str, study: NamedStudy, stops: Sequence[Stop]) -> None:
     if not make_task(study.model.architecture).is_bayesian:
-        raise ConfigError(f'strategy {name!r} needs task = "icu" with the model "blstm"')
+        raise ConfigError(f'strategy {name!r} needs task = "icu" with a Bayesian model')
     counted: set[str] = set()
     for stop in stops:
         counted = set() if stop.restart else counted

@@ -3,7 +3,7 @@
 import operator
 from typing import Annotated, Literal, Protocol
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, field_validator
 
 from fedcl.config.models import Architecture
 from fedcl.config.policy import KINDS, Kind
@@ -50,7 +50,7 @@ HINTS: dict[FailureCode, str] = {
 }
 KINDS_BY_REPLY: dict[str, set[str]] = {
     "trained": {"weights"},
-    "passed-on": set(KINDS) - {"weights"},
+    "passed-on": set[str](KINDS) - {"weights"},
 }
 
 
@@ -101,6 +101,8 @@ class ModelRequest(TaskRequest):
 class VisitRequest(ModelRequest):
     settings: VisitSettings
     recipes: tuple[Recipe, ...]
+    round: NonNegativeInt = Field(default=0, exclude_if=operator.not_)
+    others: NonNegativeInt = Field(default=0, exclude_if=operator.not_)
 
 
 class Train(VisitRequest):

@@ -169,7 +169,9 @@ class Site:
             mixed_in=mixed_in,
             settings=request.settings,
             # Not from the strategy, so that all strategies meet the same batches.
-            seed=derive_seed(request.seed, "visit", request.sources[-1].site),
+            seed=derive_seed(request.seed, "visit", request.sources[-1].site) + request.round,
+            round=request.round,
+            others=request.others,
             learned=np.isin(request.labels, request.learned),
             carried={kind: arrays for kind, arrays in parcel.arrays.items() if kind != "weights"},
             report=self.state.report,

@@ -16,10 +16,12 @@ from fedcl.data.events import HOURS
 from fedcl.data.hourly import CLIP, hourly_inputs
 from fedcl.data.samples import Inputs
 from fedcl.data.stays import select_stays
+from fedcl.data.summaries import SUMMARIES, summarise
 from fedcl.data.variables import MORTALITY, Vocabulary, with_own_variables
 from fedcl.learning.lstm import BayesianLstm, Lstm
 from fedcl.learning.metrics import AT_THRESHOLD, RANKING
 from fedcl.learning.posterior import BayesianModel, Predictive, Prior
+from fedcl.learning.summary_net import SummaryNet, drop_variables
 from fedcl.learning.task import Batch, Task
 from fedcl.progress import Report
 
@@ -37,17 +39,20 @@ class IcuMortality(Task[SeriesModel]):
 
     @property
     def is_bayesian(self) -> bool:
-        return self.architecture.name == "blstm"
+        return self.architecture.name != "lstm"
 
     def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
         return select_stays(cohort, site, self.variables)
 
     def load_inputs(self, cohort: Cohort, report: Report) -> tuple[Inputs, str]:
         inputs = hourly_inputs(cohort.events, cohort.rows.index, self.variables)
+        inputs = summarise(inputs) if self.architecture.name == "summary" else inputs
         return inputs, hashlib.sha256(inputs.data).hexdigest()
 
     def build_model(self, outputs: int, pretrained: bool | Path = False) -> nn.Module:
         settings = self.architecture
+        if settings.name == "summary":
+            return SummaryNet(SUMMARIES * len(self.variables), outputs, settings)
         network = Lstm(2 * len(self.variables), settings.hidden, settings.dense, outputs)
         return BayesianLstm(network, settings) if self.is_bayesian else network
 
@@ -55,6 +60,8 @@ class IcuMortality(Task[SeriesModel]):
         """Any settings that parse can be built."""
 
     def preprocess(self, inputs: Tensor, augmenter: torch.Generator | None) -> Tensor:
+        if augmenter and self.architecture.name == "summary":
+            return drop_variables(inputs.float(), augmenter)
         return inputs.float()
 
     def preprocessing(self) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from fedcl.data.events import HOURS
 from fedcl.learning.posterior import BayesianModel, Gaussian
 
 # Most inputs are noise for most stays, so the network starts out nearly deaf to them.
-_INPUT_GAIN = 0.3
-_USUAL_LOG_ODDS = -1.8  # About one ICU patient in seven dies.
+INPUT_GAIN = 0.3
+USUAL_LOG_ODDS = -1.8  # About one ICU patient in seven dies.
 
 
 def lstm_logits(weights: Sequence[Tensor], inputs: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class Lstm(nn.Module):
             for parameter, centre in zip(self.parameters(), self.centres(), strict=True):
                 if parameter.ndim == 1:
                     parameter.copy_(centre)
-            self.get_parameter("lstm.weight_ih_l0").mul_(_INPUT_GAIN)
+            self.get_parameter("lstm.weight_ih_l0").mul_(INPUT_GAIN)
 
     def centres(self) -> list[Tensor]:
         """What to expect of each parameter before any data: 0, but for two biases.
@@ -55,7 +55,7 @@ class Lstm(nn.Module):
         input_gate, forget_gate, _, _ = centres[2].chunk(4)
         forget_gate += torch.linspace(1, HOURS - 1, len(forget_gate)).log()
         input_gate -= forget_gate
-        centres[-1] += _USUAL_LOG_ODDS
+        centres[-1] += USUAL_LOG_ODDS
         return centres
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -80,6 +80,4 @@ class BayesianLstm(BayesianModel):
         self.layout = {name: tuple(tensor.shape) for name, tensor in start.named_parameters()}
 
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
-        shapes = self.layout.values()
-        pieces = weights.split([math.prod(shape) for shape in shapes])
-        return lstm_logits([p.view(shape) for p, shape in zip(pieces, shapes, strict=True)], inputs)
+        return lstm_logits(self.unflatten(weights), inputs)

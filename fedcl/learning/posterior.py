@@ -25,6 +25,8 @@ class Prior(NamedTuple):
 class BayesianModel(nn.Module, ABC):
     """Its parameters are the posterior. Called, it is the network with the mean weights."""
 
+    layout: dict[str, tuple[int, ...]]
+    """The shapes of the tensors that a vector of weights holds, in its order."""
     prior_loc: Tensor
     prior_log_scale: Tensor
 
@@ -38,6 +40,11 @@ class BayesianModel(nn.Module, ABC):
     @abstractmethod
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """The network's outputs for one vector of weights."""
+
+    def unflatten(self, weights: Tensor) -> list[Tensor]:
+        shapes = self.layout.values()
+        pieces = weights.split([math.prod(shape) for shape in shapes])
+        return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.logits(self.loc, inputs)

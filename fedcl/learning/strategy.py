@@ -24,6 +24,11 @@ class Stop:
     """Other sites' data to train on too, as a share of their patients. This is privileged."""
     restart: bool = False
     """Begin from the initial weights, as a model for this site alone."""
+    round: int = 0
+    """A later round at the same site draws other batches."""
+    beside: tuple[str, ...] = ()
+    """The visit is told how many training samples these other sites have."""
+    scored: bool = True
 
     @property
     def sources(self) -> dict[str, float]:
@@ -72,6 +77,7 @@ class Strategy:
 
     number_sets: ClassVar[str | None] = None
     """The option that a number at the end of the name sets, as in `jt-20`."""
+    tasks: ClassVar[tuple[str, ...]] = ("cxr", "icu")
     passes_on: ClassVar[tuple[str, ...]] = ()
     """The kinds that `pass_on` returns, so that a policy against one shows before training."""
     task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
@@ -95,7 +101,7 @@ class Strategy:
 
     def shapes_training(self, *, adapting: bool) -> bool:
         """False where training equals fine-tuning, so that strategies can share the visit."""
-        return self.overrides("prepare") or self.overrides("penalty")
+        return any(map(self.overrides, ("prepare", "penalty", "conclude")))
 
     def training_recipe(self, own: Recipe) -> Recipe:
         """The recipe to train with. Strategies that name the same one share the visit."""
@@ -122,6 +128,10 @@ class Strategy:
     def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:
         """Added to the loss of each training batch."""
         return 0.0
+
+    def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
+        """From the weights that training chose to those that leave."""
+        return weights
 
     def pass_on(self, visit: Visit) -> Mapping[str, Arrays]:
         """Arrays by kind for the next site. Runs with the trained weights in the model."""

@@ -73,6 +73,8 @@ def train(
         )
         if checkpoint:
             _snapshot(visit, optimiser, best, history).save(checkpoint)
+    for strategy in strategies:
+        best = strategy.conclude(visit, best)
     return best, history
 
 

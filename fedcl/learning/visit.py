@@ -42,6 +42,9 @@ class Visit:
     """Coresets, and how many of their samples join each batch."""
     prior: Prior | None = None
     """Of a Bayesian model. A later visit has none unless a strategy sets one."""
+    round: int = 0
+    others: int = 0
+    """The training samples of the sites that the stop names as `beside` it."""
     min_patients: int = 0
     """Behind anything that leaves, by the site's policy."""
 

@@ -84,6 +84,7 @@ def _final_scores(route: Sequence[VisitResult]) -> Iterator[pd.DataFrame]:
             frame[metric] = _by_label(last, site, metric)
         frame["bwt_auprc"] = np.nan
         own = next((i for i, result in enumerate(route) if result.visit.stop.site == site), None)
+        own = own if all(result.scores for result in route) else None
         if own is not None and route[own] is not last:
             frame["bwt"] = auroc - _by_label(route[own], site, "auroc")
             frame["bwt_auprc"] = frame["auprc"] - _by_label(route[own], site, "auprc")
