@@ -1,6 +1,7 @@
 """Variational inference with Pyro. No other module imports it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import pyro
 import torch
@@ -16,6 +17,15 @@ Likelihood = Callable[[Tensor], distributions.TorchDistribution]
 
 def bernoulli(logits: Tensor) -> distributions.TorchDistribution:
     return distributions.Bernoulli(logits=logits)  # type: ignore[no-any-return]
+
+
+class _MeanFieldElbo(TraceMeanField_ELBO):
+    def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """Pyro's own also takes every weight's density, which the closed-form KL never uses."""
+        guide_trace = poutine.trace(guide).get_trace(*args, **kwargs)
+        model_trace = poutine.trace(poutine.replay(model, guide_trace)).get_trace(*args, **kwargs)
+        model_trace.compute_log_prob(lambda _, site: site["is_observed"])
+        return model_trace, guide_trace
 
 
 class Elbo:
@@ -39,7 +49,7 @@ class Elbo:
         gaussian, weight = prior or Prior(model.first_prior)
         self._kl_scale = kl_weight * weight / size
         self._prior, self._has_prior = _normal(*gaussian), prior is not None
-        self._estimator = TraceMeanField_ELBO(max_plate_nesting=0)
+        self._estimator = _MeanFieldElbo(max_plate_nesting=0)
         self._logits = torch.empty(0)
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
