@@ -20,7 +20,7 @@ from fedcl.storage import write_atomically
 
 HOURS = 48
 """The model sees a stay from admission until just before this hour."""
-FORMAT = 2  # Of the cache. Raise it whenever a reader's result changes.
+FORMAT = 3  # Of the cache. Raise it whenever a reader's result changes.
 _FRAMES = ("rows", "targets", "events")
 
 

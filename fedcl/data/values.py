@@ -13,6 +13,8 @@ from fedcl.data.tables import BLANKS, Table, name_key
 
 HOURS_IN = {"seconds": 1 / 3600, "minutes": 1 / 60, "hours": 1.0, "days": 24.0}
 
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789.,-"}
+_PLAIN_SIGNS = _FULL_WIDTH | {ord("\N{MINUS SIGN}"): ord("-")}
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+"
 _DAY_AND_MONTH = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4})\b,?"
 _ZONE = r":\d\d(?:\.\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -32,7 +34,9 @@ def read_numbers(table: Table, column: "pd.Series[str]") -> NDArray[np.float64]:
     codes, distinct = pd.factorize(column)
     texts = (
         pd.Series(distinct, dtype="str")
-        .str.replace("\N{MINUS SIGN}", "-")
+        .str.translate(_PLAIN_SIGNS)
+        .str.replace(r"^\(([\d.,]+)\)$", r"\1-", regex=True)
+        .str.replace(r"^([\d.,]+)-$", r"-\1", regex=True)
         .str.replace(r"^[<>≤≥]=?\s*|\+$", "", regex=True)
         .str.replace("(\\d)[ '\u00a0\u202f\u2019](\\d{3})", r"\1\2", regex=True)
     )
