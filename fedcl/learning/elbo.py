@@ -49,7 +49,7 @@ class Elbo:
         gaussian, weight = prior or Prior(model.first_prior)
         self._kl_scale = kl_weight * weight / size
         self._prior, self._has_prior = _normal(*gaussian), prior is not None
-        self._estimator = _MeanFieldElbo(max_plate_nesting=0)
+        self._estimator: TraceMeanField_ELBO = _MeanFieldElbo()  # type: ignore[no-untyped-call]
         self._logits = torch.empty(0)
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
