@@ -1,4 +1,4 @@
-"""Writing files so that a kill leaves either the old content or the new."""
+"""Writing files so that a kill leaves either the old content or the new, and locking folders."""
 
 import os
 import secrets
@@ -6,6 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedcl.errors import FedclError
 
 
 def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
@@ -29,3 +33,22 @@ def staged_folder(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         yield Path(scratch, path.name)
         Path(scratch, path.name).rename(path)
+
+
+@contextmanager
+def alone(lock: Path, rival: str, patience: float = 3) -> Iterator[None]:
+    """Waits `patience` seconds, as `is_held` takes the lock briefly. A dead holder frees it."""
+    try:
+        held = FileLock(lock).acquire(timeout=patience)
+    except Timeout:
+        raise FedclError(f"{lock.parent}: {rival}") from None
+    with held:
+        yield
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True

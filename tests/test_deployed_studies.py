@@ -14,11 +14,11 @@ from icu_helpers import TINY_LSTM, write_event_site
 from rich.console import Console
 
 from fedcl.deployment import link
-from fedcl.deployment.folders import alone
 from fedcl.deployment.reception import Reception
 from fedcl.errors import ConfigError, FedclError
 from fedcl.federation.protocol import SiteFailedError
 from fedcl.parcel import Parcel
+from fedcl.storage import alone
 
 BRIEF = {"wait_hours": 0}
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fedcl.config.site import SiteConfig
-from fedcl.data.tables import BLANKS, Table, name_key
+from fedcl.data.tables import Table, name_key
+from fedcl.data.values import is_blank
 from fedcl.errors import DataError, listing
 
 MACRO = "macro"
@@ -116,7 +117,7 @@ def is_finding(column: "pd.Series[str]", site: SiteConfig) -> bool:
     declared = (*site.labels.synonyms.values(), *(site.select.labels or ()))
     if key in _CANONICAL or key in map(name_key, declared):
         return True
-    counts = column[~column.str.lower().isin(BLANKS)].value_counts()
+    counts = column[~is_blank(column)].value_counts()
     return bool(
         2 * counts[[not np.isnan(_value(text)) for text in counts.index]].sum() > counts.sum()
     )
@@ -130,21 +131,21 @@ def read_label_columns(
     for label, name in select_labels(names, site, table.path).items():
         column = table[name]
         values = column.map({text: _value(text) for text in column.unique()}).astype(float)
-        is_blank = column.str.lower().isin(BLANKS)
+        blanks = is_blank(column)
         table.refuse(
-            values.isna() & ~is_blank,
+            values.isna() & ~blanks,
             column,
             "holds values other than 1, 0, -1, yes, no or blank "
             "(if it is no finding, list the findings in [select] labels)",
         )
         no_negatives = (values == 1).any() and not (values == 0).any()
-        if blank == "mask" and site.labels.blank is None and is_blank.any() and no_negatives:
+        if blank == "mask" and site.labels.blank is None and blanks.any() and no_negatives:
             raise DataError(
                 f"{table.path}: column {name!r} has positives and blanks but no 0; say what a "
                 'blank means with blank = "zeros" or blank = "mask" under [labels]'
             )
         values = values.replace(_UNCERTAIN, _POLICY[site.labels.uncertain])
-        targets[label] = values.mask(is_blank, _POLICY[site.labels.blank or blank])
+        targets[label] = values.mask(blanks, _POLICY[site.labels.blank or blank])
     return pd.DataFrame(targets, dtype=np.float32)
 
 

@@ -65,9 +65,9 @@ class Dispatcher:
             database, NoOpFederationManager(), ObjectStoreFactory(database)
         )
         self.state = cast(InMemoryLinkState, self.factory.state())
-        self._run_id = self._start_run()
+        self._start_run()
 
-    def _start_run(self) -> int:
+    def _start_run(self) -> None:
         """One Flower run lasts as long as the server, and carries every study."""
         bundle = self.state.store_fab(Fab("", make_bundle(), {}))
         run_id = self.state.create_run(
@@ -78,7 +78,6 @@ class Dispatcher:
         self.state.task_store[task_id].status.status = Status.RUNNING
         TaskIdentity.task_id, TaskIdentity.run_id = task_id, run_id
         TaskIdentity.node_id = SUPERLINK_NODE_ID
-        return run_id
 
     def follow_admissions(self) -> None:
         """Make the SuperLink know exactly the keys that are admitted now."""

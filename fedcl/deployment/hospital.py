@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedcl.deployment.audit import AuditError, AuditLog
-from fedcl.deployment.folders import alone
 from fedcl.deployment.keys import read_private_key
 from fedcl.deployment.kit import Kit
 from fedcl.deployment.log import start_logging
 from fedcl.deployment.site_files import read_site_files
 from fedcl.errors import FedclError
+from fedcl.storage import alone
 
 if TYPE_CHECKING:
     from fedcl.deployment.reception import Reception

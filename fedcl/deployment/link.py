@@ -6,11 +6,11 @@ from datetime import datetime
 from pathlib import Path
 
 from fedcl.deployment.coordinator import Coordinator
-from fedcl.deployment.folders import is_held
 from fedcl.deployment.mailbox import SILENCE_SECONDS
 from fedcl.errors import FedclError
 from fedcl.federation.protocol import SiteFailedError
 from fedcl.parcel import Parcel
+from fedcl.storage import is_held
 
 _GLANCE_SECONDS = 0.02
 _CHECK_SECONDS = 1.0

@@ -10,21 +10,20 @@ from fedcl.config.site import SiteEntry
 from fedcl.config.study import NamedStudy
 from fedcl.deployment import agreement
 from fedcl.deployment.coordinator import Coordinator
-from fedcl.deployment.folders import alone
 from fedcl.deployment.history import Finished, History
 from fedcl.deployment.link import AbsentError, MailboxLink
 from fedcl.deployment.loop import DeployedLoop
 from fedcl.errors import ConfigError, FedclError
 from fedcl.federation import protocol
-from fedcl.federation.loop import ask, describe
+from fedcl.federation.loop import describe, identify
 from fedcl.federation.plan import Plan, plan_study
 from fedcl.federation.start import check_model
 from fedcl.learning.tasks import make_task
-from fedcl.parcel import Parcel
 from fedcl.results.conclusion import RESUME_NOTE, conclude
 from fedcl.results.display import Display
 from fedcl.results.folder import RunFolder
 from fedcl.results.tables import Results
+from fedcl.storage import alone
 
 Answer = TypeVar("Answer")
 
@@ -86,9 +85,8 @@ def _conduct(
             raise FedclError("none of the study's sites is there")
         return {name: remembered[name] for name in names if name in remembered}
 
-    def identify(name: str) -> protocol.Identity:
-        question = Parcel(meta=protocol.Identify().model_dump())
-        identity = protocol.Identity.model_validate(ask(link, name, question).meta)
+    def checked_identity(name: str) -> protocol.Identity:
+        identity = identify(link, name)
         agreement.check_identity(name, identity)
         return identity
 
@@ -98,7 +96,7 @@ def _conduct(
     earlier = history.extended_by(wanted.site_names)
     settled = earlier[0].descriptions if earlier else {}
     with display.shown():
-        identities = from_each(wanted.site_names, identify, history.identities)
+        identities = from_each(wanted.site_names, checked_identity, history.identities)
         sites = from_each(
             identities, lambda name: describe(wanted, link, display, name), history.descriptions
         )

@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from fedcl.deployment.coordinator import Coordinator
-from fedcl.deployment.folders import is_held
 from fedcl.deployment.mailbox import SILENCE_SECONDS
+from fedcl.storage import is_held
 
 
 def status_lines(coordinator: Coordinator) -> Iterator[str]:

@@ -29,8 +29,8 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from fedcl.config.policy import MAX_MEGABYTES
 from fedcl.deployment.coordinator import Coordinator
 from fedcl.deployment.dispatcher import Dispatcher, Node
-from fedcl.deployment.folders import alone
 from fedcl.errors import FedclError
+from fedcl.storage import alone
 
 _MAX_BODY_BYTES = PIECE_BYTES + (1 << 20)
 _MAX_PIECES = MAX_MEGABYTES * 10**6 // PIECE_BYTES + 8

@@ -55,7 +55,6 @@ class Watcher:
 class Rehearsed:
     rehearsal: Rehearsal
     digest: str
-    history: tuple[Epoch, ...]
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,11 @@ class VisitResult:
 
 def ask(link: Link, node: str, message: Parcel) -> Parcel:
     return checked_reply(node, message, link(node, message.to_bytes()))
+
+
+def identify(link: Link, node: str) -> protocol.Identity:
+    question = Parcel(meta=protocol.Identify().model_dump())
+    return protocol.Identity.model_validate(ask(link, node, question).meta)
 
 
 def describe(study: NamedStudy, link: Link, watcher: Watcher, site: str) -> Description:
@@ -151,8 +155,8 @@ class VisitLoop:
                     again = isinstance(step.rehearsal, Mixing)
                     start = (incoming, known_before) if again else (scored, learned)
                     key, answer = self._perform(step, *start)
-                    scored, epochs = dict(answer.arrays), protocol.Trained(**answer.meta).history
-                    rehearsed.append(Rehearsed(step.rehearsal, Parcel(scored).digest, epochs))
+                    scored = dict(answer.arrays)
+                    rehearsed.append(Rehearsed(step.rehearsal, Parcel(scored).digest))
                 elif step.action == "evaluate":
                     _, answer = self._perform(step, scored, learned)
                     scores[step.node] = protocol.Evaluated.model_validate(answer.meta).scores

@@ -10,8 +10,6 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from fedcl.config.study import NamedStudy
 from fedcl.errors import FedclError, listing
 from fedcl.federation.loop import VisitResult
@@ -24,7 +22,7 @@ from fedcl.results.icu_paper import icu_files
 from fedcl.results.models import model_files
 from fedcl.results.rendering import Files
 from fedcl.results.tables import Results
-from fedcl.storage import write_atomically
+from fedcl.storage import alone, write_atomically
 
 FORMAT = 1
 _MANIFEST = "run.json"
@@ -66,11 +64,7 @@ class RunFolder:
                 f"{self.path}: not a run folder, yet it holds {listing(taken)}; choose another"
             )
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise FedclError(f"{self.path}: another run is using this folder") from None
-        with lock:
+        with alone(self.path / ".lock", "another run is using this folder", patience=0):
             if not self._manifest.exists():
                 self._write_manifest({})
             yield
@@ -85,8 +79,10 @@ class RunFolder:
         facts: Mapping[str, Any],
     ) -> Path | None:
         """Write the results. If the folder held different ones, return where they were moved."""
-        metrics = results.metrics.to_csv(index=False)
-        outcome = digest(metrics, [result.scored_digest for result in visits])
+        files: Files = {
+            f"{name}.csv": getattr(results, name).to_csv(index=False) for name in _FRAMES
+        }
+        outcome = digest(files["metrics.csv"], [result.scored_digest for result in visits])
         earlier = None
         if self._read_manifest().get("outcome", outcome) != outcome:
             earlier = self._set_aside()
@@ -113,9 +109,6 @@ class RunFolder:
                 | {name: versions[name] for name in sorted(_PACKAGES & versions.keys())},
             }
         )
-        files: Files = {
-            f"{name}.csv": getattr(results, name).to_csv(index=False) for name in _FRAMES
-        }
         if study.task == "icu":
             files |= icu_files({", ".join(study.site_names): (study, results)})
         else:

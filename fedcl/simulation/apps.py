@@ -7,12 +7,10 @@ from flwr.app import Context, Message, MessageType
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
-from fedcl.federation import protocol
 from fedcl.federation.flower import TIME_TO_LIVE, pack, unpack
-from fedcl.federation.loop import ask
+from fedcl.federation.loop import identify
 from fedcl.federation.protocol import Link, SiteFailedError
 from fedcl.federation.site import Site
-from fedcl.parcel import Parcel
 
 _POLL_SECONDS = 0.02
 
@@ -49,10 +47,8 @@ class GridLink:
         while len(node_ids := list(grid.get_node_ids())) < nodes:
             self._wait()
         self._node_ids = {f"node {node_id}": node_id for node_id in node_ids}
-        question = Parcel(meta=protocol.Identify().model_dump())
         self._node_ids = {
-            protocol.Identity.model_validate(ask(self, node, question).meta).name: node_id
-            for node, node_id in self._node_ids.items()
+            identify(self, node).name: node_id for node, node_id in self._node_ids.items()
         }
 
     def __call__(self, site: str, content: bytes) -> bytes:
