@@ -8,11 +8,12 @@ demo: $(INSTALLED)
 	$(BIN)/python simulations/cxr_sequence.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy -p fedcl
 	$(BIN)/mypy simulations
 	$(BIN)/mypy benchmarks

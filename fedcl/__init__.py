@@ -7,16 +7,21 @@ from fedcl.offline import silence_libraries
 
 silence_libraries()
 
-__all__ = ["Study", "predict", "run_study"]
+__all__ = ["Study", "export_onnx", "measure_leakage", "model_inputs", "predict", "run_study"]
 
 if TYPE_CHECKING:
     from fedcl.config.study import Study
-    from fedcl.prediction import predict
+    from fedcl.simulation.leakage import measure_leakage
     from fedcl.simulation.run import run_study
+    from fedcl.usage.export import export_onnx
+    from fedcl.usage.prediction import model_inputs, predict
 else:
     _HOMES = {
         "Study": "fedcl.config.study",
-        "predict": "fedcl.prediction",
+        "export_onnx": "fedcl.usage.export",
+        "measure_leakage": "fedcl.simulation.leakage",
+        "model_inputs": "fedcl.usage.prediction",
+        "predict": "fedcl.usage.prediction",
         "run_study": "fedcl.simulation.run",
     }
 

@@ -1,6 +1,7 @@
 """The `fedcl` command. Heavy libraries are imported only by the command that needs them."""
 
 import json
+import shlex
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +26,29 @@ app.add_typer(commands.site, name="site")
 class Engine(StrEnum):
     ray = "ray"
     inline = "inline"
+
+
+class TaskName(StrEnum):
+    cxr = "cxr"
+    icu = "icu"
+
+
+ModelFolder = Annotated[Path, typer.Argument(help="A folder in a run's models/.")]
+Plugins = Annotated[list[Path] | None, typer.Option(help="The file that defines its network.")]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where the files go.")],
+    task: Annotated[TaskName, typer.Option(help="Chest X-rays, or ICU mortality.")] = TaskName.cxr,
+) -> None:
+    """Write a commented study with two synthetic sites, to run and then edit."""
+    with errors_as_messages():
+        from fedcl.usage.starter import write_starter
+
+        study = write_starter(folder, task.value)
+    command = shlex.join(["fedcl", "run", str(study), "--out", str(folder / "run")])
+    print(f"Wrote a study on SYNTHETIC data. Run it with:\n{command}")
 
 
 @app.command()
@@ -58,7 +82,7 @@ def check(
 
     with errors_as_messages():
         config, planned = SiteConfig.load(site), Study.load(study) if study else None
-        from fedcl.check import check_site, print_check
+        from fedcl.usage.check import check_site, print_check
 
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
@@ -73,27 +97,80 @@ def check(
 
 
 @app.command()
+def report(folder: Annotated[Path, typer.Argument(help="The run folder.")]) -> None:
+    """Rebuild report.html from a run's tables."""
+    with errors_as_messages():
+        from fedcl.report.page import rebuild_report
+
+        print(f"The report is {rebuild_report(folder)}")
+
+
+@app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A folder in a run's models/.")],
-    sites: Annotated[list[Path], typer.Argument(help="Site files.")],
+    model: ModelFolder,
+    inputs: Annotated[
+        list[Path], typer.Argument(help="Images, ICU records, folders of either, or site files.")
+    ],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    plugin: Plugins = None,
 ) -> None:
     """Give each sample's probabilities, with their uncertainty if the model is Bayesian."""
     with errors_as_messages():
-        import pandas as pd
-
-        from fedcl import prediction
         from fedcl.storage import write_atomically
+        from fedcl.usage import prediction
 
-        if out.exists() and not out.read_bytes().startswith(b"input,"):
+        if out.exists() and out.read_bytes()[:6] not in (b"", b"input,"):
             raise FedclError(f"{out}: holds something other than predictions; choose another file")
-        parts = [prediction.predict(model, site) for site in sites]
-        predictions = pd.concat(parts)
+        predictions = prediction.predict(model, inputs, plugin or ())
         write_atomically(out, prediction.as_csv(predictions))
     print(f"{len(predictions):,} predictions are in {out}")
-    for site, part in zip(sites, parts, strict=True):
-        for reason, count in part.attrs["dropped"].items():
-            print(f"Left out of {site}: {count:,} {reason}")
+    for reason, count in predictions.attrs["dropped"].items():
+        print(f"Left out: {count:,} {reason}")
+
+
+@app.command()
+def export(
+    model: ModelFolder,
+    onnx: Annotated[Path, typer.Option(help="The file to write.")],
+    plugin: Plugins = None,
+) -> None:
+    """Write a model as ONNX."""
+    with errors_as_messages():
+        from fedcl.usage.export import export_onnx
+
+        export_onnx(model, onnx, plugin or ())
+    print(f"The model is in {onnx}")
+
+
+@app.command()
+def leakage(
+    folder: Annotated[Path, typer.Argument(help="A simulation's run folder, or a hospital's kit.")],
+    site_files: Annotated[
+        list[Path] | None, typer.Argument(help="With a kit, its site file.")
+    ] = None,
+    patients: Annotated[int, typer.Option(min=5, help="At most, from each split.")] = 5000,
+) -> None:
+    """Test whether the models that left a site betray which patients they trained on."""
+    with errors_as_messages():
+        from rich.console import Console
+
+        from fedcl.results.terminal import print_leakage
+
+        if site_files:
+            from fedcl.deployment.kit import Kit
+            from fedcl.deployment.leakage import measure_at_site
+            from fedcl.storage import write_atomically
+
+            found = measure_at_site(Kit(folder), site_files, patients)
+            write_atomically(folder / "leakage.csv", found.to_csv(index=False))
+        elif (folder / "kit.toml").exists():
+            raise FedclError(f"{folder}: a kit needs its site file: fedcl leakage KIT SITE.toml")
+        else:
+            from fedcl.simulation.leakage import measure_leakage
+
+            found = measure_leakage(folder, patients)
+    print_leakage(found, Console())
+    print(f"All figures are in {folder / 'leakage.csv'}")
 
 
 class DataSet(StrEnum):
@@ -108,7 +185,7 @@ def download(
     url: Annotated[str | None, typer.Option(help="A mirror, instead of physionet.org.")] = None,
 ) -> None:
     """Fetch an open data set. Files that are there already are kept."""
-    from fedcl.download import CREDIT, PHYSIONET_2012, download_physionet2012
+    from fedcl.usage.download import CREDIT, PHYSIONET_2012, download_physionet2012
 
     with errors_as_messages():
         names = sets.lower().replace(",", " ").split()

@@ -24,6 +24,10 @@ class TooFewPatientsError(FedclError):
     """A result would rest on fewer patients than the site's policy asks for."""
 
 
+class OverBudgetError(FedclError):
+    """A result would spend more privacy than the site has left."""
+
+
 class DivergedError(FedclError):
     """Training produced no finite model."""
 
@@ -38,9 +42,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"known: {', '.join(choices) or 'none'}"
 
 
-def listing(items: Sequence[object], separator: str = ", ") -> str:
-    shown = separator.join(str(item) for item in items[:MAX_LISTED])
-    hidden = len(items) - MAX_LISTED
+def listing(items: Sequence[object], separator: str = ", ", at_most: int = MAX_LISTED) -> str:
+    shown = separator.join(str(item) for item in items[:at_most])
+    hidden = len(items) - at_most
     return f"{shown}{separator}and {hidden} more" if hidden > 0 else shown
 
 

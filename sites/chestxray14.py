@@ -7,6 +7,7 @@ import pandas as pd
 
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
+from fedcl.data.demographics import read_demographics
 from fedcl.data.labels import CHESTXRAY14_LABELS, canonical_label, select_labels
 from fedcl.data.splits import TEST, TRAIN
 from fedcl.data.tables import Table, name_key, read_table, require_file
@@ -33,6 +34,7 @@ def read(site: SiteConfig) -> Cohort:
             "patient": patients,
             "path": [files.get(name) or str(site.path / "images" / name) for name in names],
             "view": table["View Position"],
+            **read_demographics(table),
         }
     )
     cohort = Cohort(table.path, rows, _targets(table, site))

@@ -6,6 +6,7 @@ import pandas as pd
 
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
+from fedcl.data.demographics import read_demographics
 from fedcl.data.labels import read_chexpert_labels
 from fedcl.data.radiographs import FRONTAL
 from fedcl.data.splits import TEST, TRAIN
@@ -33,6 +34,7 @@ def _read_part(path: Path, split: str, site: SiteConfig) -> Cohort:
             "path": f"{site.path}/" + parts[0],
             "view": projection.where((side == FRONTAL) & (projection != ""), side),
             "split": split,
+            **read_demographics(table),
         }
     )
     return Cohort(path, rows, read_chexpert_labels(table, site))

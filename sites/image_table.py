@@ -8,6 +8,7 @@ import pandas as pd
 
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
+from fedcl.data.demographics import AGE_COLUMNS, SEX_COLUMNS, read_demographics
 from fedcl.data.dicom_headers import read_headers
 from fedcl.data.images import is_dicom
 from fedcl.data.labels import is_finding, read_label_columns
@@ -21,7 +22,7 @@ _NOT_FINDINGS = {
     name_key(name)
     for name in (
         *("path", "patient_id", "split", *_VIEW_COLUMNS),
-        *("age", "sex", "gender", "patient_age", "patient_sex", "patient_gender"),
+        *(*SEX_COLUMNS, *AGE_COLUMNS),
         *("study_id", "study_date", "date"),
     )
 }
@@ -39,6 +40,7 @@ def read(site: SiteConfig) -> Cohort:
                 os.path.normpath(os.path.join(folder, path))  # noqa: PTH118 (Path is slow)
                 for path in table.unique("path").str.replace("\\", "/")
             ],
+            **read_demographics(table),
         }
     )
     if site.split.official and table.optional("split") is not None:

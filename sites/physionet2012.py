@@ -17,7 +17,7 @@ from fedcl.data.events import cached_cohort, closing_the_window, make_events
 from fedcl.data.many_tables import JoinedTable, join_tables
 from fedcl.data.reader import icu_reader
 from fedcl.data.splits import TEST, TRAIN
-from fedcl.data.stays import read_outcomes
+from fedcl.data.stays import drop_unmeasured_stays, read_outcomes
 from fedcl.data.tables import explained, name_key, read_table
 from fedcl.data.values import is_blank, read_hours, read_numbers
 from fedcl.data.variables import MORTALITY
@@ -52,10 +52,24 @@ PARAMETERS = {
     "WBC": "White cells",
 }
 _VARIABLES = {name_key(parameter): name for parameter, name in PARAMETERS.items()}
+_COLUMNS = ["Time", "Parameter", "Value"]
 _RECORD = re.compile(r"\d+\.txt", re.IGNORECASE)
 
 
-@icu_reader("test_sets", "select.icu_type", "select.sets")
+def read_records(path: Path) -> Cohort:
+    """One record, or a folder or archive of them, without outcomes."""
+    records = dict(_records(path))
+    if not records:
+        raise DataError(f"{path}: holds no record such as 132539.txt")
+    table = join_tables(path, records.items(), _COLUMNS)
+    names = pd.Series(list(map(str, table.files)), dtype="str")
+    events, icu_types, ignored = _read_events(table)
+    rows = pd.DataFrame({"patient": names, "stay": names, "icu_type": icu_types})
+    cohort = Cohort(path, rows, pd.DataFrame(index=rows.index), {}, ignored, events=events)
+    return drop_unmeasured_stays(cohort, events)
+
+
+@icu_reader("test_sets", "select.icu_type", "select.sets", unlabelled=read_records)
 def read(site: SiteConfig) -> Cohort:
     sets = _find_sets(site.path)
     if absent := sorted({*site.test_sets, *site.select.sets} - sets.keys()):
@@ -106,14 +120,16 @@ def _records(path: Path) -> Iterator[tuple[Path, bytes]]:
     """An archive is read where it is; nothing is unpacked."""
 
     def wanted(name: str, size: int) -> bool:
-        is_record = bool(_RECORD.fullmatch(PurePosixPath(name).name))
+        is_record = path.suffix.lower() == ".txt" or bool(
+            _RECORD.fullmatch(PurePosixPath(name).name)
+        )
         if is_record and size > MAX_RECORD_BYTES:
             raise DataError(f"{path / name}: over the limit of {MAX_RECORD_BYTES:,} bytes")
         return is_record
 
     try:
         with explained(path):
-            if path.is_dir():
+            if path.is_dir() or path.suffix.lower() == ".txt":
                 for file in _files_of(path):
                     if wanted(file.name, file.stat().st_size):
                         yield file, file.read_bytes()
@@ -137,7 +153,7 @@ def _read(source: Path, sets: dict[str, Path], outcome_files: list[Path]) -> Coh
         raise DataError(f"{empty[0]}: holds no record such as 132539.txt")
     set_of = {file: name for name, files in records.items() for file in files}
     contents = (record for files in records.values() for record in files.items())
-    table = join_tables(source, contents, ["Time", "Parameter", "Value"])
+    table = join_tables(source, contents, _COLUMNS)
     ids = pd.Series([str(int(file.stem)) for file in table.files], dtype="str")
     if (twice := ids.duplicated(keep=False)).any():
         files = list(compress(table.files, ids == ids[twice].iloc[0]))
@@ -157,7 +173,7 @@ def _read(source: Path, sets: dict[str, Path], outcome_files: list[Path]) -> Coh
         without_record += int((~died.index.isin(ids[own])).sum())
     events, rows["icu_type"], ignored = _read_events(table)
     dropped = {"outcome without a record": without_record} if without_record else {}
-    return Cohort(source, rows, targets, dropped, ignored, events)
+    return Cohort(source, rows, targets, dropped, ignored, events=events)
 
 
 def _read_events(table: JoinedTable) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:

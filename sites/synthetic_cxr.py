@@ -20,6 +20,7 @@ from fedcl.data.labels import CHESTXRAY14_LABELS, CHEXPERT_LABELS, CXR_LABELS
 SIZE = 96
 _CELL = 24
 _PREVALENCE = 0.2
+_TABLE_PATIENTS = 400
 _FINDINGS = [label for label in CXR_LABELS if label != "No Finding"]
 _Picture = NDArray[np.float64]
 
@@ -71,6 +72,23 @@ def write_mimic_cxr(folder: Path, patients: int, seed: int = 0) -> None:
     )
 
 
+def write_image_table(folder: Path, site: int) -> None:
+    """A small site in a hospital's own format. Neighbouring sites share one of three findings."""
+    generator = np.random.default_rng([site, 3])
+    (folder / "images").mkdir(parents=True)
+    labels, rows = _FINDINGS[2 * site : 2 * site + 3], []
+    for patient, number, findings, picture in _studies(_TABLE_PATIENTS, generator, labels):
+        path = f"images/{patient:04d}-{number}.png"
+        pixels = np.rint(255 * picture ** (1 + 0.2 * site)).astype(np.uint8)
+        Image.fromarray(pixels).save(folder / path)
+        rows.append(
+            {"path": path, "patient_id": patient, "view": "PA"}
+            | {"sex": "FM"[patient % 2], "age": 20 + 7 * patient % 60}
+            | {label: int(label in findings) for label in labels}
+        )
+    pd.DataFrame(rows).to_csv(folder / "labels.csv", index=False)
+
+
 def _report(findings: list[str], generator: np.random.Generator) -> dict[str, float]:
     """CheXpert's coding: an absent finding is mostly unmentioned, else denied or uncertain."""
     absent = generator.choice([np.nan, 0, -1], len(CHEXPERT_LABELS), p=[0.8, 0.17, 0.03])
@@ -81,13 +99,15 @@ def _report(findings: list[str], generator: np.random.Generator) -> dict[str, fl
     }
 
 
-def _studies(patients: int, generator: np.random.Generator) -> Iterator[_Study]:
+def _studies(
+    patients: int, generator: np.random.Generator, possible: list[str] = _FINDINGS
+) -> Iterator[_Study]:
     textures = _textures()
     across = SIZE // _CELL
     for patient in range(1, patients + 1):
         for number in range(1 + (generator.random() < 0.25)):
             healthy = generator.random() < 0.08
-            findings = [f for f in _FINDINGS if generator.random() < _PREVALENCE and not healthy]
+            findings = [f for f in possible if generator.random() < _PREVALENCE and not healthy]
             picture = _chest(generator)
             cells = generator.permutation(across**2)
             for finding, cell in zip(findings, cells, strict=False):

@@ -78,6 +78,19 @@ def write_physionet2012(folder: Path, stays: int) -> None:
     (folder / "Outcomes-a.txt").write_text("\n".join([*outcomes, ""]), encoding="utf-8")
 
 
+def write_event_table(folder: Path, site: int) -> None:
+    """A small site in a hospital's own format."""
+    generator = np.random.default_rng([site, 5])
+    danger = np.roll([1.7, 0.8, 0.6], site)
+    events, deaths = zip(*(_stay(_SHARED, danger, generator) for _ in range(400)), strict=True)
+    folder.mkdir(parents=True)
+    ids = range(1, len(events) + 1)
+    table = pd.concat(events, keys=ids, names=["stay_id", "hour"]).dropna(how="all")
+    table.round(2).to_csv(folder / "events.csv")
+    stays = pd.DataFrame({"stay_id": ids, "patient_id": ids, "died": np.array(deaths, int)})
+    stays.to_csv(folder / "stays.csv", index=False)
+
+
 def _stay(
     signs: dict[str, _Sign], danger: NDArray[np.float64], generator: np.random.Generator
 ) -> tuple[pd.DataFrame, bool]:

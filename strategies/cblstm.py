@@ -20,7 +20,7 @@ class Regularised(Strategy):
         weight: PositiveFloat = 1.0
 
     options: Options
-    needs_posterior = True
+    needs_posterior = keeps_privacy = True
 
     def shapes_training(self, *, adapting: bool) -> bool:
         return adapting
@@ -37,6 +37,7 @@ class Pruned(Regularised):
         prune_below: NonNegativeFloat = 0.1
 
     options: Options
+    keeps_privacy = True
 
     def training_recipe(self, own: Recipe) -> Recipe:
         settings = self.options.model_dump(include={"weight", "prune_below"})

@@ -23,7 +23,7 @@ class Cyclic(Strategy):
         learning_rate: PositiveFloat | None = None
 
     options: Options
-    tasks = ("icu",)
+    keeps_privacy = True
 
     def route(self, sites: Sequence[str]) -> list[Stop]:
         stops = [
@@ -35,6 +35,7 @@ class Cyclic(Strategy):
 
     def prepare(self, visit: Visit) -> None:
         usual = 0.01 if visit.task.architecture.name == "summary" else 0.1
+        usual = visit.settings.learning_rate if visit.mechanism else usual
         decay = (1 + math.cos(math.pi * visit.round / self.options.rounds)) / 2
         rate = (self.options.learning_rate or usual) * decay
         # Adam would scale each site's gradients by their own size, and so shift the optimum.

@@ -32,7 +32,7 @@ class Ewc(Strategy):
     options: Options
     task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"icu": {"weight": 1000}}
     passes_on = ("fisher",)
-    replayable = True
+    replayable = keeps_privacy = penalises_weights = True
 
     def shapes_training(self, *, adapting: bool) -> bool:
         return adapting and self.options.weight > 0

@@ -5,6 +5,8 @@ from fedcl.learning.visit import Visit
 
 
 class FrozenBatchNorm(Strategy):
+    keeps_privacy = True
+
     def shapes_training(self, *, adapting: bool) -> bool:
         return adapting
 

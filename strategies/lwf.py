@@ -23,7 +23,7 @@ class Lwf(Strategy):
         labels: Literal["auto", "missing", "all"] = "auto"
 
     options: Options
-    replayable = True
+    replayable = keeps_privacy = True
 
     def shapes_training(self, *, adapting: bool) -> bool:
         return adapting and self.options.weight > 0

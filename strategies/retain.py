@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from fedcl.config.base import Settings
@@ -17,7 +18,7 @@ class Retain(Strategy):
         epochs: PositiveInt = 8
 
     options: Options
-    tasks = ("icu",)
+    keeps_privacy = True
 
     def route(self, sites: Sequence[str]) -> list[Stop]:
         return [Stop(site, beside=tuple(sites[:index])) for index, site in enumerate(sites)]
@@ -32,4 +33,7 @@ class Retain(Strategy):
 
     def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
         share = min(self.options.step * len(visit.train) / (len(visit.train) + visit.others), 1)
-        return {name: old + share * (weights[name] - old) for name, old in self.incoming.items()}
+        return {
+            name: np.asarray(old + share * (weights[name] - old), old.dtype)
+            for name, old in self.incoming.items()
+        }

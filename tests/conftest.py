@@ -26,6 +26,14 @@ def _private_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_report(request, monkeypatch):
+    """Drawing it takes longer than most tests' studies."""
+    if not request.node.get_closest_marker("report"):
+        for module in ("report.conclusion", "simulation.leakage"):
+            monkeypatch.setattr(f"fedcl.{module}.write_report", lambda folder: folder.path)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "FEDCL_TEST_DATA" not in os.environ:

@@ -30,7 +30,7 @@ NAN = float("nan")
 class VectorTask(Task):
     vocabulary = ()
     label_weight = 1.0
-    select = load_inputs = build_model = check = preprocessing = None
+    input_shape = select = load_inputs = build_model = check = preprocessing = None
 
     def preprocess(self, inputs, augmenter):
         return inputs

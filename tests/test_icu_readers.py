@@ -9,11 +9,11 @@ import pytest
 from helpers import site_config
 from icu_helpers import events_of, hourly_of, series, stays_of
 
-from fedcl.check import check_site
 from fedcl.data.splits import assign_splits
 from fedcl.errors import ConfigError, DataError
 from fedcl.sites.mimic3_benchmark import COLUMNS
 from fedcl.sites.synthetic_icu import write_benchmark, write_physionet2012
+from fedcl.usage.check import check_site
 
 OUTCOMES = "RecordID,SAPS-I,SOFA,Length_of_stay,Survival,In-hospital_death\n"
 

@@ -6,9 +6,9 @@ import pytest
 from helpers import ROOT, cohort_of, site_config
 from icu_helpers import run_icu
 
-from fedcl.check import check_site
 from fedcl.config.site import SiteConfig
 from fedcl.data.images import decode_image
+from fedcl.usage.check import check_site
 
 
 def test_nih(real_data):

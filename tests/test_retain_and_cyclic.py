@@ -2,13 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import run, write_table_site
 from icu_helpers import PLACES, run_icu, write_event_site
 
 import fedcl
 from fedcl.config.site import SiteConfig
 from fedcl.data.summaries import summarise
-from fedcl.errors import ConfigError
 from fedcl.federation import site as site_module
 
 
@@ -66,9 +64,3 @@ def test_the_summary_model_learns_and_predicts(sites, tmp_path):
     predictions = fedcl.predict(tmp_path / "out/models/retain-seed0", SiteConfig(**sites[0]))
     assert predictions["Mortality"][::4].min() > predictions["Mortality"].median()
     assert (predictions["Mortality_sd"] > 0).all()
-
-
-@pytest.mark.parametrize("name", ["retain", "cyclic"])
-def test_they_are_refused_for_images(name, tmp_path):
-    with pytest.raises(ConfigError, match='not available for task = "cxr"'):
-        run(tmp_path / "out", [write_table_site(tmp_path, "a", patients=2)], [name])

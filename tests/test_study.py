@@ -15,13 +15,13 @@ from filelock import FileLock
 from helpers import TINY_MODEL, run, saved_weights, write_sites, write_table_site
 from sklearn.metrics import roc_auc_score
 
-from fedcl.check import check_site
 from fedcl.config.site import SiteConfig
 from fedcl.data.images import decode_image
 from fedcl.errors import ConfigError, FedclError
 from fedcl.federation import site as site_module
 from fedcl.federation.protocol import SiteFailedError
 from fedcl.parcel import Parcel
+from fedcl.usage.check import check_site
 
 STRATEGIES = ["finetune", "jt-50", "joint", "disjoint", "ewc", "ewc-binary", "lwf", "ewc+lwf"]
 
@@ -294,5 +294,5 @@ def test_a_local_file_replaces_the_download(name, sites, exchanges, tmp_path):
     np.testing.assert_array_equal(start["layer2.0.conv1.weight"], state["layer2.0.conv1.weight"])
 
     Path(model["weights"]).write_bytes(b"not a model")
-    with pytest.raises(ConfigError, match=f"{name}: not ImageNet weights"):
+    with pytest.raises(ConfigError, match=f"{name}: not a file of weights"):
         run(tmp_path / "out", sites[:1], ["finetune"], model=model)

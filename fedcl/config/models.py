@@ -1,13 +1,18 @@
 """The `[model]` section of a study, for each task."""
 
-from typing import Annotated, Any, Literal, Self
+import operator
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from fedcl.config.base import AnchoredPath, Caseless, Settings
+from fedcl.plugins import model_source
 
 Width = Annotated[int, Field(ge=1, le=2048)]
 MAX_OWN_VARIABLES = 200
+SERIES_MODELS = ("blstm", "lstm", "summary")
+Source = Annotated[str | None, Field(exclude_if=operator.not_)]
+"""A digest of a plug-in model's code, so that editing it makes its stored steps stale."""
 
 
 class ImageArchitecture(Settings):
@@ -15,6 +20,7 @@ class ImageArchitecture(Settings):
 
     name: Annotated[str, Caseless] = "densenet121"
     image_size: Annotated[int, Field(ge=16, le=2048)] = 224
+    source: Source = None
 
 
 class ImageModel(ImageArchitecture):
@@ -29,12 +35,14 @@ class ImageModel(ImageArchitecture):
 
     @property
     def architecture(self) -> ImageArchitecture:
-        return ImageArchitecture(name=self.name, image_size=self.image_size)
+        return ImageArchitecture(
+            name=self.name, image_size=self.image_size, source=model_source(self.name)
+        )
 
     @property
     def start(self) -> bool | AnchoredPath:
-        """A file of pretrained weights, or whether to download them."""
-        return self.weights or self.pretrained
+        """A checkpoint or a saved model, or else whether to download pretrained weights."""
+        return self.weights or (self.pretrained and not model_source(self.name))
 
 
 class Variable(Settings):
@@ -70,9 +78,9 @@ class Variable(Settings):
 
 
 class SeriesModel(Settings):
-    """The model of the ICU task. Sites need all of it."""
+    """The model of the ICU task. Sites need all of it but `weights`."""
 
-    name: Annotated[Literal["blstm", "lstm", "summary"], Caseless] = "blstm"
+    name: Annotated[str, Caseless] = "blstm"
     hidden: Width = 64
     dense: Annotated[tuple[Width, ...], Field(max_length=8)] = (32, 16)
     prior_scale: PositiveFloat = 0.02
@@ -83,6 +91,8 @@ class SeriesModel(Settings):
     variables: Annotated[dict[str, Variable], Field(max_length=MAX_OWN_VARIABLES)] = Field(
         default_factory=dict
     )
+    weights: AnchoredPath | None = Field(default=None, exclude_if=operator.not_)
+    source: Source = None
 
     @model_validator(mode="before")
     @classmethod
@@ -105,11 +115,11 @@ class SeriesModel(Settings):
 
     @property
     def architecture(self) -> Self:
-        return self
+        return self.model_copy(update={"weights": None, "source": model_source(self.name)})
 
     @property
-    def start(self) -> bool:
-        return False
+    def start(self) -> bool | AnchoredPath:
+        return self.weights or False
 
 
 Architecture = ImageArchitecture | SeriesModel

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, PositiveInt
 
-from fedcl.config.base import Caseless, Settings
+from fedcl.config.base import AnchoredPath, Caseless, Settings
+from fedcl.config.privacy import DEFAULT_DELTA, Delta, Epsilon
 
 Kind = Literal["weights", "fisher", "teacher", "posterior"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -20,3 +21,7 @@ class Policy(Settings):
     """Behind any array that leaves."""
     min_scored: PositiveInt = 5
     """Behind any metric that leaves; for a label's scores, with it and without it."""
+    epsilon: Epsilon | None = None
+    """Demands differential privacy, and is the budget of all studies together."""
+    delta: Delta = DEFAULT_DELTA
+    ledger: AnchoredPath | None = None

@@ -97,6 +97,7 @@ class SiteEntry(Settings):
 class SiteConfig(SiteEntry):
     reader: Annotated[str, Caseless]
     path: AnchoredPath
+    plugins: Annotated[tuple[AnchoredPath, ...], OneOrMore] = ()
     test_sets: SetNames = ()
     select: Selection = Selection()
     labels: LabelSettings = LabelSettings()

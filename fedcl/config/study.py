@@ -15,9 +15,11 @@ from pydantic import (
     model_validator,
 )
 
-from fedcl.config.base import Caseless, Settings
+from fedcl.config.base import AnchoredPath, Caseless, Settings
 from fedcl.config.models import ImageModel, SeriesModel
-from fedcl.config.site import Share, SiteConfig, SiteEntry
+from fedcl.config.privacy import PrivacySettings, with_the_models_defaults
+from fedcl.config.site import OneOrMore, Share, SiteConfig, SiteEntry
+from fedcl.plugins import load_plugin_files
 
 StrategyName = Annotated[str, Caseless, Field(pattern=r"^\w[\w.+-]{0,99}$")]
 
@@ -101,11 +103,13 @@ class NamedStudy(Settings):
 
     task: TaskName = "cxr"
     sites: Annotated[tuple[SiteEntry, ...], Field(min_length=1)]
-    strategies: Annotated[tuple[StrategyName, ...], Field(min_length=1)]
+    plugins: Annotated[tuple[AnchoredPath, ...], OneOrMore] = ()
+    strategies: Annotated[tuple[StrategyName, ...], Field(min_length=1)] = ("retain",)
     seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0,)
     model: ImageModel | SeriesModel = Field(default_factory=dict, validate_default=True)
     training: TrainingSettings = Field(default_factory=dict, validate_default=True)
     evaluation: EvaluationSettings = EvaluationSettings()
+    privacy: PrivacySettings | None = None
     deployment: DeploymentSettings = DeploymentSettings()
     strategy: dict[StrategyName, dict[str, Any]] = Field(default_factory=dict)
 
@@ -129,6 +133,12 @@ class NamedStudy(Settings):
             return {"name": SiteConfig.load(site).name}
         return {"name": site.name.removesuffix(".toml")}
 
+    @field_validator("plugins")
+    @classmethod
+    def _run_plugins(cls, plugins: tuple[Path, ...]) -> tuple[Path, ...]:
+        load_plugin_files(plugins)
+        return plugins
+
     @field_validator("model", mode="before")
     @classmethod
     def _of_the_task(cls, model: Any, info: ValidationInfo) -> Any:
@@ -143,6 +153,13 @@ class NamedStudy(Settings):
             return ICU_TRAINING.model_dump() | {"augment": augment} | training
         return training
 
+    @field_validator("privacy", mode="before")
+    @classmethod
+    def _for_the_model(cls, privacy: Any, info: ValidationInfo) -> Any:
+        if isinstance(privacy, dict):
+            return with_the_models_defaults(privacy, info.data.get("model", ImageModel()))
+        return privacy
+
     @model_validator(mode="after")
     def _nothing_twice(self) -> Self:
         lists: dict[str, Counter[object]] = {
@@ -155,6 +172,12 @@ class NamedStudy(Settings):
             if count > 1:
                 raise ValueError(f"the {kind} {item!r} is listed {count} times")
         return self
+
+    def visit_settings(self, *, adapting: bool) -> VisitSettings:
+        if not self.privacy:
+            return self.training.for_visit(adapting=adapting)
+        rate = self.privacy.learning_rate
+        return VisitSettings(learning_rate=rate, momentum=0, weight_decay=0, augment=False)
 
     @property
     def site_names(self) -> tuple[str, ...]:

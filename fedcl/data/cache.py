@@ -18,7 +18,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from fedcl.data.images import decode_image
-from fedcl.errors import DataError, listing
+from fedcl.data.problems import complain, raise_noted
+from fedcl.errors import DataError
 from fedcl.hashing import digest
 from fedcl.progress import Report, reporting, unreported
 
@@ -131,7 +132,8 @@ class _PictureStore:
                 self._index.write(b"".join(records))
                 self._index.flush()
         if problems:
-            raise DataError(listing(problems, "\n"))
+            complain("", problems, "\n")
+            raise_noted()
 
     def _note(self, signature: bytes, picture: bytes) -> None:
         self.picture_of[signature] = picture

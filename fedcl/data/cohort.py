@@ -15,9 +15,9 @@ class Cohort:
     """A site's samples, one to a row.
 
     `rows` has a `patient` column, a `split` column if the data set supplies one, and what the
-    task needs: `path` and perhaps `view` for images; `stay` and perhaps `icu_type` and `episode`
-    for intensive care. `targets` has the same index and a column for each label that the site
-    has: 1, 0, or NaN where it is masked.
+    task needs: `path` and perhaps `view`, `sex` and `age` for images; `stay` and perhaps `icu_type`
+    and `episode` for intensive care. `targets` has the same index and a column for each label that
+    the site has: 1, 0, or NaN where it is masked.
     """
 
     source: Path
@@ -33,6 +33,7 @@ class Cohort:
     """For each variable, how many values were kept, converted and masked."""
     population: pd.DataFrame | None = None
     """The rows to draw splits from, if other sites hold other stays of the same patients."""
+    missing_files: tuple[str, ...] = ()
 
     def drop(self, unwanted: "pd.Series[bool]", reason: str) -> Self:
         """Leave rows out and count them. `reason` leaves the site, so it quotes no data."""

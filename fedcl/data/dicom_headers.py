@@ -8,7 +8,7 @@ from pydicom.multival import MultiValue
 
 from fedcl.data.cache import cache_folder, file_signature
 from fedcl.data.dicom import open_dicom
-from fedcl.errors import DataError, listing
+from fedcl.data.problems import complain
 from fedcl.storage import write_atomically
 
 ATTRIBUTES = [
@@ -43,8 +43,8 @@ def read_headers(paths: "pd.Series[str]", source: Path) -> pd.DataFrame:
         pd.DataFrame(list(headers.values()), list(headers), ATTRIBUTES).to_parquet(buffer)
         write_atomically(cache, buffer.getvalue())
     if problems:
-        raise DataError(listing(problems, "\n"))
-    rows = [headers[signature] for signature in signatures]
+        complain("", problems, "\n")
+    rows = [headers.get(signature, [""] * len(ATTRIBUTES)) for signature in signatures]
     return pd.DataFrame(rows, paths.index, ATTRIBUTES, dtype="str")
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedcl.data.cache import cache_folder, file_signature
 from fedcl.data.cohort import Cohort
+from fedcl.data.problems import raise_noted
 from fedcl.data.tables import Table, explained
 from fedcl.data.values import is_blank, read_numbers, read_words
 from fedcl.data.variables import built_in_variables
@@ -87,11 +88,12 @@ def cached_cohort(
     index = folder / "index.json"
     with FileLock(folder / "lock"):
         if index.exists() and (facts := json.loads(index.read_bytes()))["state"] == state:
-            frames = {name: pd.read_parquet(folder / name) for name in _FRAMES}
+            frames: dict[str, Any] = {name: pd.read_parquet(folder / name) for name in _FRAMES}
             return Cohort(
                 source, **frames, dropped=facts["dropped"], ignored_columns=tuple(facts["ignored"])
             )
         cohort = read()
+        raise_noted()
         index.unlink(missing_ok=True)
         for name in _FRAMES:
             write_atomically(folder / name, getattr(cohort, name).to_parquet())

@@ -2,13 +2,15 @@
 
 import os
 import re
+from dataclasses import replace
 
 import pandas as pd
 
 from fedcl.config.site import Selection
 from fedcl.data.cohort import Cohort
+from fedcl.data.problems import complain
 from fedcl.data.splits import patient_lots
-from fedcl.errors import DataError, listing
+from fedcl.errors import DataError
 
 FRONTAL = "frontal"
 """The view of an image that is frontal, but not known to be PA or AP."""
@@ -26,7 +28,7 @@ _VIEW_PATTERNS = {  # The first that matches a whole word decides.
 def select_radiographs(cohort: Cohort, select: Selection) -> Cohort:
     paths = cohort.rows["path"]
     if repeated := list(paths[paths.duplicated()].unique()):
-        raise DataError(f"{cohort.source}: images listed more than once: {listing(repeated)}")
+        complain(f"{cohort.source}: images listed more than once: ", repeated)
     if select.view != "any":
         cohort = _select_view(cohort, select)
     return drop_missing_files(cohort).sorted_by("patient", "path")
@@ -37,7 +39,8 @@ def drop_missing_files(cohort: Cohort) -> Cohort:
     missing = ~paths.map(os.path.isfile).astype(bool)
     if missing.all():
         raise DataError(f"{cohort.source}: none of its images exists, such as {paths.iloc[0]}")
-    return cohort.drop(missing, "missing file")
+    absent = (*cohort.missing_files, *paths[missing])
+    return replace(cohort.drop(missing, "missing file"), missing_files=absent)
 
 
 def _select_view(cohort: Cohort, select: Selection) -> Cohort:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
+from pathlib import Path
 
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
 from fedcl.errors import ConfigError
-from fedcl.plugins import load_plugin
+from fedcl.plugins import load_plugin, load_plugin_files
 
 Read = Callable[[SiteConfig], Cohort]
 
@@ -26,17 +27,22 @@ class Reader:
     task: str = "cxr"
     takes: tuple[str, ...] = _IMAGE_SETTINGS
     """Those of the settings that only some readers have which this one obeys."""
+    unlabelled: Callable[[Path], Cohort] | None = None
+    """Reads files of its format that lie outside a data set, for predictions."""
 
     def __call__(self, site: SiteConfig) -> Cohort:
         return self.read(site)
 
 
-def icu_reader(*takes: str) -> Callable[[Read], Reader]:
-    return lambda read: Reader(read, "icu", takes)
+def icu_reader(
+    *takes: str, unlabelled: Callable[[Path], Cohort] | None = None
+) -> Callable[[Read], Reader]:
+    return lambda read: Reader(read, "icu", takes, unlabelled)
 
 
 def find_reader(site: SiteConfig, task: str | None = None) -> Reader:
     """The site's reader, unless it is for another task or would ignore one of the settings."""
+    load_plugin_files(site.plugins)
     found = load_plugin("reader", site.reader)
     reader = found if isinstance(found, Reader) else Reader(found)
     if task and reader.task != task:

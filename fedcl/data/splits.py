@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from fedcl.config.site import SplitSettings
 from fedcl.data.cohort import Cohort
+from fedcl.data.problems import complain
 from fedcl.data.tables import Table
-from fedcl.errors import DataError, listing
+from fedcl.errors import listing
 from fedcl.hashing import derive_seed
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
@@ -71,7 +72,7 @@ def assign_splits(cohort: Cohort, settings: SplitSettings, seed: int) -> "pd.Ser
 def _refuse_overlap(patients: "pd.Series[str]", splits: "pd.Series[str]", source: Path) -> None:
     counts = splits.groupby(patients).nunique()
     if overlapping := list(counts.index[counts > 1]):
-        raise DataError(
+        complain(
             f"{source}: the supplied split puts patients in more than one part: "
             f"{listing(overlapping)}; mend it, or set official = false under [split]"
         )

@@ -17,6 +17,8 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, parquet
 
+from fedcl.data.problems import complain
+from fedcl.data.workbooks import sheet_lines
 from fedcl.errors import DataError, listing
 
 SEPARATORS = ",;\t|"
@@ -58,7 +60,7 @@ class Table:
 
     def unique(self, name: str) -> "pd.Series[str]":
         column = self.filled(name)
-        self.refuse(column.duplicated(keep=False), column, "repeats a value")
+        self.refuse(column.duplicated(keep=False) & (column != ""), column, "repeats a value")
         return column
 
     def identifiers(self, name: str) -> "pd.Series[str]":
@@ -69,7 +71,7 @@ class Table:
             ids = self.part(once.index).identifiers(name)
             return ids.take(pd.Index(once).get_indexer(pd.Index(column))).set_axis(column.index)
         spelled = column.str.normalize("NFKC").str.casefold()
-        self.refuse(spelled.isin(BLANKS), column, "holds no id")
+        self.refuse(spelled.isin(BLANKS) & (column != ""), column, "holds no id")
         rounded = spelled.str.fullmatch(r"\d([.,]\d+)?e\+\d+")
         self.refuse(rounded, column, "holds ids that a spreadsheet has rounded")
         ids = spelled.str.replace(r"^0*(\d+)(?:[.,]0+)?$", r"\1", regex=True)
@@ -87,13 +89,13 @@ class Table:
         return replace(self, cells=self.cells.loc[lines])
 
     def refuse(self, bad: "pd.Series[bool]", column: "pd.Series[str]", cause: str) -> None:
-        """Raise if any row is `bad`, naming its line and its value in `column`."""
+        """Complain if any row is `bad`, naming its line and its value in `column`."""
         if bad.any():
             places = [
                 f"line {line} ({value!r})" if value else f"line {line}"
                 for line, value in column[bad].items()
             ]
-            raise DataError(f"{self.path}: column {column.name!r} {cause}: {listing(places)}")
+            complain(f"{self.path}: column {column.name!r} {cause}: ", places)
 
 
 class Header(NamedTuple):
@@ -103,11 +105,12 @@ class Header(NamedTuple):
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:
-    """Read Parquet, or UTF-8 text whose header is the first line that names `required`."""
+    """Read Parquet, a workbook or UTF-8 text. The header is the first line with `required`."""
     with explained(path):
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path, required)
-        table = parse_table(path, _lines(path), required)
+        is_workbook = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
+        table = parse_table(path, _sheet(path, required) if is_workbook else _lines(path), required)
     if table.cells.empty:
         raise DataError(f"{path}: no rows below the header")
     return table
@@ -142,6 +145,19 @@ def require_file(folder: Path, *patterns: str) -> Path:
     if found is None:
         raise DataError(f"{folder}: expected a folder holding {' or '.join(patterns)}")
     return found
+
+
+def _sheet(path: Path, required: Sequence[str]) -> Iterator[str]:
+    """The lines of the one sheet that has these columns."""
+    sheets, fitting = sheet_lines(path), []
+    for title, lines in sheets.items():
+        with suppress(DataError):
+            find_header(path, iter(lines), required)
+            fitting.append(title)
+    if len(fitting) > 1:
+        raise DataError(f"{path}: the sheets {listing(fitting)} all hold such a table; keep one")
+    longest: list[str] = max(sheets.values(), key=len, default=[])
+    return iter(sheets[fitting[0]] if fitting else longest)
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -204,7 +220,8 @@ def _rows(
                 continue
             line = header.line + reader.line_num
             if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
-                raise DataError(f"{path}: line {line} has {len(row)} cells, the header {width}")
+                complain(f"{path}: line {line} has {len(row)} cells, the header {width}")
+                continue
             numbers.append(line)
             yield row
     except csv.Error as error:

@@ -149,6 +149,27 @@ def start_site(
 
 
 @site.command()
+def budget(
+    kit: KitFolder, site_file: Annotated[Path, typer.Argument(help="Its site file.")]
+) -> None:
+    """Show how much privacy the site has spent."""
+    from fedcl.config.policy import Policy
+    from fedcl.deployment.kit import Kit
+    from fedcl.deployment.site_files import read_site_files
+    from fedcl.privacy.ledger import Ledger
+
+    with errors_as_messages():
+        opened = Kit(kit)
+        policy = read_site_files(opened, [site_file])[0].policy or Policy()
+        ledger = Ledger(policy.ledger or opened.ledger)
+        for entry in ledger.entries():
+            print(f"{entry.time:%Y-%m-%d %H:%M}  {entry.purpose:<8}  {entry.release}")
+        print(f"Private work has spent an epsilon of {ledger.spent(policy.delta):.2f}", end=" ")
+    limit = f"of {policy.epsilon:g}" if policy.epsilon else "with no [policy] epsilon to limit it"
+    print(f"{limit}, at delta {policy.delta:g}.")
+
+
+@site.command()
 def audit(
     kit: KitFolder,
     as_json: Annotated[bool, typer.Option("--json", help="Print each entry as JSON.")] = False,

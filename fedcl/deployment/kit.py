@@ -6,6 +6,7 @@ from fedcl.config.site import Name
 from fedcl.deployment import keys
 from fedcl.deployment.folders import Address
 from fedcl.errors import FedclError
+from fedcl.privacy.ledger import LEDGER_NAME
 from fedcl.storage import write_atomically
 
 _README = """\
@@ -36,6 +37,8 @@ class Kit:
         self.public_key = self.path / f"{self.settings.name}.pub"
         self.state = self.path / "state"
         self.audit_log = self.path / "audit.jsonl"
+        self.models = self.state / "models"
+        self.ledger = self.path / LEDGER_NAME
         self.lock = self.path / ".lock"
 
     def make_key(self) -> None:

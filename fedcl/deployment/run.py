@@ -19,7 +19,7 @@ from fedcl.federation.loop import describe, identify
 from fedcl.federation.plan import Plan, plan_study
 from fedcl.federation.start import check_model
 from fedcl.learning.tasks import make_task
-from fedcl.results.conclusion import RESUME_NOTE, conclude
+from fedcl.report.conclusion import RESUME_NOTE, conclude
 from fedcl.results.display import Display
 from fedcl.results.folder import RunFolder
 from fedcl.results.tables import Results

@@ -7,7 +7,7 @@ from fedcl.config.site import SiteConfig
 from fedcl.data.reader import find_reader
 from fedcl.deployment.kit import Kit
 from fedcl.errors import ConfigError, suggestion
-from fedcl.plugins import plugin_names
+from fedcl.plugins import load_plugin_files, plugin_names
 
 
 def read_site_files(kit: Kit, site_files: Sequence[Path]) -> list[SiteConfig]:
@@ -21,6 +21,7 @@ def read_site_files(kit: Kit, site_files: Sequence[Path]) -> list[SiteConfig]:
     for other in others:
         if (other.home, other.policy) != (own.home, own.policy):
             raise ConfigError(f"sites {name!r} and {other.name!r} differ in hospital or [policy]")
+    load_plugin_files(own.plugins)
     installed = plugin_names("strategy")
     for strategy in own.policy.strategies or () if own.policy else ():
         if strategy not in installed:

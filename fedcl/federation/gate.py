@@ -8,7 +8,14 @@ import torch
 from pydantic import ValidationError
 
 from fedcl.config.policy import Policy
-from fedcl.errors import ConfigError, DataError, DivergedError, FedclError, TooFewPatientsError
+from fedcl.errors import (
+    ConfigError,
+    DataError,
+    DivergedError,
+    FedclError,
+    OverBudgetError,
+    TooFewPatientsError,
+)
 from fedcl.federation.protocol import KINDS_BY_REPLY, REPLY, Failure, FailureCode, Reply
 from fedcl.parcel import Arrays, Parcel, ParcelError
 
@@ -16,6 +23,7 @@ _CODES: list[tuple[type[Exception] | tuple[type[Exception], ...], FailureCode]] 
     (DataError, "bad-data"),
     (ConfigError, "bad-request"),
     (DivergedError, "diverged"),
+    (OverBudgetError, "over-budget"),
     (TooFewPatientsError, "too-few-patients"),
     ((MemoryError, torch.OutOfMemoryError), "out-of-memory"),
     ((OSError, ParcelError), "storage"),

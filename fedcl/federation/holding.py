@@ -11,6 +11,7 @@ import pandas as pd
 
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
+from fedcl.data.demographics import groups_of
 from fedcl.data.reader import find_reader
 from fedcl.data.samples import Samples
 from fedcl.data.splits import SPLITS, TRAIN, assign_splits, draw_patients, patient_lots
@@ -46,7 +47,7 @@ class Holding:
         self.cohort = read_cohort(site, task)
         # Drawn first, so that a bad split is refused before hours of decoding, not after.
         self.reference_splits = self.splits(seed=0)
-        self._inputs, self._inputs_digest = task.load_inputs(self.cohort, report)
+        self.inputs, self._inputs_digest = task.load_inputs(self.cohort, report)
 
     def splits(self, seed: int) -> "pd.Series[str]":
         return assign_splits(self.cohort, self.site.split, seed)
@@ -74,6 +75,15 @@ class Holding:
             hashlib.sha256(targets.fillna(-1).to_numpy(np.int8).tobytes()).hexdigest(),
         )
 
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        return groups_of(self.cohort)
+
+    @property
+    def groups_digest(self) -> str:
+        """Apart from the fingerprint, as a corrected age calls for no new training."""
+        return digest(self.fingerprint, self.groups.to_numpy(bool).tobytes().hex())
+
     def has_labels(self, labels: Sequence[str]) -> list[bool]:
         own = {name_key(label) for label in self.cohort.targets.columns}
         return [name_key(label) in own for label in labels]
@@ -89,7 +99,7 @@ class Holding:
             )
         targets = self.cohort.targets.rename(columns=name_key)
         everything = Samples(
-            self._inputs,
+            self.inputs,
             np.arange(len(patients)),
             targets.reindex(columns=[name_key(label) for label in labels]).to_numpy(np.float32),
             pd.factorize(patients)[0],

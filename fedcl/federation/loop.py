@@ -1,20 +1,23 @@
 """The visit loop: send, train, evaluate at every site, commit. The same over every link."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fedcl.config.study import NamedStudy
 from fedcl.data.labels import label_order
 from fedcl.data.splits import TRAIN
 from fedcl.federation import protocol
+from fedcl.federation.budget import check_budgets
 from fedcl.federation.plan import Plan, PlannedVisit
 from fedcl.federation.protocol import Description, Link
 from fedcl.federation.replies import checked_reply
 from fedcl.federation.start import initial_weights
 from fedcl.federation.store import StepStore
+from fedcl.learning.details import Details
 from fedcl.learning.metrics import Score
 from fedcl.learning.strategy import Mixing, Rehearsal, Replay
 from fedcl.learning.tasks import make_task
@@ -32,6 +35,13 @@ class Step:
     seed: int
     visit: PlannedVisit
     rehearsal: Rehearsal | None = None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the visit's model is the one that will serve this node."""
+        if any(visit.stop.restart and visit.node == self.node for visit in self.plan.visits):
+            return self.visit.stop.restart and self.visit.node == self.node
+        return self.visit is self.plan.visits[-1]
 
 
 class Watcher:
@@ -57,6 +67,13 @@ class Rehearsed:
     digest: str
 
 
+class Sent(NamedTuple):
+    step: str
+    site: str
+    kind: str
+    bytes: int
+
+
 @dataclass(frozen=True)
 class VisitResult:
     plan: Plan
@@ -71,7 +88,11 @@ class VisitResult:
     scores: Mapping[str, tuple[Score, ...]]
     weights: Callable[[], Arrays]
     """Reads the scored ones from the store, so that a long study's results stay small."""
-    rehearsed: tuple[Rehearsed, ...] = ()
+    incoming: Callable[[], Arrays]
+    rehearsed: tuple[Rehearsed, ...]
+    details: Mapping[str, Details]
+    """By site, where this is its final model."""
+    sent: tuple[Sent, ...]
 
     @property
     def scored_digest(self) -> str:
@@ -88,7 +109,9 @@ def identify(link: Link, node: str) -> protocol.Identity:
 
 
 def describe(study: NamedStudy, link: Link, watcher: Watcher, site: str) -> Description:
-    request = protocol.Describe(task=study.task, architecture=study.model.architecture)
+    request = protocol.Describe(
+        task=study.task, architecture=study.model.architecture, is_private=bool(study.privacy)
+    )
     with watcher.describing(site):
         answer = ask(link, site, Parcel(meta=request.model_dump(mode="json")))
     return Description.model_validate(answer.meta)
@@ -111,6 +134,7 @@ class VisitLoop:
         )
 
     def run(self, plans: Sequence[Plan]) -> Iterator[VisitResult]:
+        check_budgets(self._study, plans, self.sites)
         routes = [(plan, seed) for seed in self._study.seeds for plan in plans]
         steps = [
             step
@@ -140,29 +164,35 @@ class VisitLoop:
         learned: tuple[str, ...] = ()
         for visit in plan.visits:
             if not visit.adapting:
-                weights = initial_weights(self._study, len(self.labels), seed, self._store)
-                carried, learned = {}, ()
+                read = partial(initial_weights, self._study, self.labels, seed, self._store)
+                weights, carried, learned = read(), {}, ()
             incoming_digest = Parcel({"weights": weights}).digest
             training, *later_steps = self._steps(plan, seed, visit)
             incoming, known_before = {"weights": weights, **carried}, learned
             key, trained = self._perform(training, incoming, learned)
+            read_incoming, read = read, partial(self._store.weights, key)
             weights, outcome = trained.arrays["weights"], protocol.Trained(**trained.meta)
             learned = tuple(label for label in self.labels if label in learned + outcome.labels)
 
             scored, scores, rehearsed = {"weights": weights}, {}, []
+            details: dict[str, Details] = {}
+            sent = self._sent(key, training, trained)
             for step in later_steps:
                 if step.rehearsal:
                     again = isinstance(step.rehearsal, Mixing)
                     start = (incoming, known_before) if again else (scored, learned)
-                    key, answer = self._perform(step, *start)
-                    scored = dict(answer.arrays)
+                    step_key, answer = self._perform(step, *start)
+                    key, scored = step_key, dict(answer.arrays)
                     rehearsed.append(Rehearsed(step.rehearsal, Parcel(scored).digest))
                 elif step.action == "evaluate":
-                    _, answer = self._perform(step, scored, learned)
-                    scores[step.node] = protocol.Evaluated.model_validate(answer.meta).scores
+                    step_key, answer = self._perform(step, scored, learned)
+                    evaluated = protocol.Evaluated.model_validate(answer.meta)
+                    scores[step.node] = evaluated.scores
+                    details |= {step.node: evaluated.details} if evaluated.details else {}
                 else:
-                    _, answer = self._perform(step, {"weights": weights, **carried}, learned)
+                    step_key, answer = self._perform(step, {"weights": weights, **carried}, learned)
                     carried = answer.arrays
+                sent += self._sent(step_key, step, answer) if step_key else []
             yield VisitResult(
                 plan,
                 seed,
@@ -174,8 +204,20 @@ class VisitLoop:
                 outcome.history,
                 scores,
                 partial(self._store.weights, key),
+                read_incoming,
                 tuple(rehearsed),
+                details,
+                tuple(sent),
             )
+
+    def _sent(self, key: str, step: Step, answer: Parcel) -> list[Sent]:
+        named = {"weights": make_task(self._study.model.architecture).kind_of_weights}
+        sizes = {
+            named.get(kind, kind): sum(array.nbytes for array in arrays.values())
+            for kind, arrays in answer.arrays.items()
+        }
+        sizes["aggregates"] = len(json.dumps(answer.meta))
+        return [Sent(key, step.node, kind, size) for kind, size in sizes.items()]
 
     def _perform(
         self, step: Step, arrays: Mapping[str, Arrays], learned: tuple[str, ...]
@@ -215,20 +257,31 @@ class VisitLoop:
             "learned": learned,
         }
         if step.action == "evaluate":
+            # A threshold is a choice made on validation data, which no noise covers.
+            details = protocol.WantedDetails(
+                groups=sites[step.node].groups, thresholds=not study.privacy
+            )
             return protocol.Evaluate(
                 **common,
                 settings=study.evaluation,
                 batch_size=study.training.batch_size,
                 min_scored=self.sites[step.node].min_scored,
+                details=details if step.is_final else None,
             )
-        settings = study.training.for_visit(adapting=visit.adapting)
+        settings = study.visit_settings(adapting=visit.adapting)
         if step.action == "pass-on":
-            return protocol.PassOn(**common, settings=settings, recipes=visit.handovers)
+            return protocol.PassOn(
+                **common,
+                settings=settings,
+                recipes=visit.handovers,
+                protection=visit.handover_protection,
+            )
         if isinstance(rehearsal, Replay):
             settings = settings.fixed(
                 rehearsal.epochs, learning_rate=rehearsal.learning_rate, min_epoch_steps=1
             )
             return protocol.Train(**common, settings=settings, recipes=rehearsal.recipes)
+        common["protection"] = visit.protection
         common["round"] = visit.stop.round
         common["others"] = sum(sites[site].split_samples[TRAIN] for site in visit.stop.beside)
         mixed_in = rehearsal.per_batch if rehearsal else 0

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedcl.config.policy import Policy
 from fedcl.data.samples import Samples
+from fedcl.data.splits import TEST
 from fedcl.federation import protocol
 from fedcl.federation.gate import RefusedError
 from fedcl.learning.strategy import Recipe, Replay, Strategy
@@ -62,19 +62,27 @@ def check_request(policy: Policy, request: protocol.ModelRequest, task: Task) ->
         raise RefusedError("not-allowed", f"[policy] {objection}")
 
 
+def check_privacy(policy: Policy | None, request: protocol.ModelRequest) -> None:
+    is_demanded = bool(policy and policy.epsilon)
+    if isinstance(request, protocol.Evaluate):
+        if len(request.sources) > 1 or request.sources[0].coreset:
+            raise RefusedError("bad-request", "asked to score other patients than one site's")
+        if is_demanded and request.settings.split != TEST:
+            raise RefusedError("not-private", "validation patients are trained on in other seeds")
+    elif isinstance(request, protocol.VisitRequest) and request.protection:
+        (source, *others), releases = request.sources, request.protection.releases
+        if others or source.coreset or source.share != 1:
+            raise RefusedError("not-private", "asked for other patients than its training split")
+        if isinstance(request, protocol.Train) and "gradient" not in releases:
+            raise RefusedError("bad-request", "asked to train without noise on the gradients")
+        for recipe in request.recipes:
+            if not recipe.build().keeps_privacy:
+                raise RefusedError("not-private", f"{recipe.method!r} does not keep privacy")
+    elif is_demanded:
+        raise RefusedError("not-private", "[policy] epsilon demands differential privacy")
+
+
 def without_rare_labels(samples: Samples, at_least: int) -> Samples:
     """A label that few patients have a value for would single them out."""
     counts = [len(np.unique(samples.patients[~np.isnan(column)])) for column in samples.targets.T]
     return replace(samples, targets=np.where(np.less(counts, at_least), np.nan, samples.targets))
-
-
-def scorable(
-    targets: NDArray[np.float32], patients: NDArray[np.intp], at_least: int
-) -> NDArray[np.bool_]:
-    """For each label, whether enough patients have it and enough do not."""
-    return np.array(
-        [
-            min(len(np.unique(patients[column == value])) for value in (0, 1)) >= at_least
-            for column in targets.T
-        ]
-    )

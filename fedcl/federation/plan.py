@@ -1,9 +1,11 @@
 """From the strategies that a study names to the visits that they need."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from fedcl.config.privacy import PrivacySettings
 from fedcl.config.study import NamedStudy
 from fedcl.errors import ConfigError, suggestion
 from fedcl.federation.protocol import POOL
@@ -11,6 +13,8 @@ from fedcl.hashing import digest
 from fedcl.learning.strategy import Mixing, Recipe, Rehearsal, Stop, Strategy
 from fedcl.learning.tasks import make_task
 from fedcl.plugins import load_plugin, source_digest
+from fedcl.privacy.accounting import Protection
+from fedcl.privacy.allotment import protections
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class PlannedVisit:
     """Equal for visits that will give the same weights under one seed."""
     rehearsals: tuple[tuple[str, Rehearsal], ...] = ()
     """Each with the node that holds its coresets."""
+    protection: Protection | None = None
+    handover_protection: Protection | None = None
 
     @property
     def node(self) -> str:
@@ -122,7 +128,43 @@ def plan_strategy(name: str, study: NamedStudy, *, may_grow: bool = False) -> Pl
         earlier = list(dict.fromkeys([*earlier, *stop.sources]))
         passed_on = handovers if continues else ()
         visits.append(PlannedVisit(number, stop, adapting, shaping, passed_on, lineage, rehearsals))
-    return Plan(name, recipes, tuple(visits))
+    plan = Plan(name, recipes, tuple(visits))
+    if not study.privacy:
+        return plan
+    for obstacle in _obstacles_to_privacy(plan):
+        raise ConfigError(f"strategy {name!r} cannot be made private: {obstacle}")
+    return replace(plan, visits=tuple(_protected(visits, study.privacy)))
+
+
+def _obstacles_to_privacy(plan: Plan) -> Iterator[str]:
+    if plan.privileged:
+        yield "it moves patients' data to a pool"
+    if any(len(visit.handovers) > 1 for visit in plan.visits):
+        yield "two of its parts pass something on"
+    for recipe in plan.recipes:
+        strategy = recipe.build()
+        if strategy.overrides("rehearsals"):
+            yield (
+                "one patient can change who else is in a coreset, and noise would drown so few; "
+                "cblstm-rp has no coreset, and cyclic returns to all of a site's patients"
+            )
+        if not strategy.keeps_privacy:
+            yield f"the class of {recipe.method!r} does not declare keeps_privacy"
+
+
+def _protected(visits: Sequence[PlannedVisit], privacy: PrivacySettings) -> Iterator[PlannedVisit]:
+    trainings = Counter(visit.node for visit in visits)
+    handovers = Counter(visit.node for visit in visits if visit.handovers)
+    noise_so_far = ""
+    for visit in visits:
+        training, handover = protections(privacy, trainings[visit.node], handovers[visit.node])
+        noise_so_far = digest(noise_so_far * visit.adapting, training.model_dump())
+        yield replace(
+            visit,
+            lineage=digest(visit.lineage, noise_so_far),
+            protection=training,
+            handover_protection=handover if visit.handovers else None,
+        )
 
 
 def _check_posterior(name: str, study: NamedStudy, stops: Sequence[Stop]) -> None:

@@ -7,16 +7,21 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, 
 
 from fedcl.config.models import Architecture
 from fedcl.config.policy import KINDS, Kind
+from fedcl.config.privacy import Delta, Epsilon
 from fedcl.config.site import Name
 from fedcl.config.study import EvaluationSettings, VisitSettings
 from fedcl.errors import FedclError
 from fedcl.learning.coreset import Coreset
+from fedcl.learning.details import Details
 from fedcl.learning.metrics import Score
 from fedcl.learning.strategy import Recipe
 from fedcl.learning.trainer import Epoch
+from fedcl.privacy.accounting import Protection
 
 POOL = "+pool"
 """The node that holds every site's data. Only a simulation has it; no site can take the name."""
+
+MAX_DRAWS = 1000
 
 FailureCode = Literal[
     "bad-data",
@@ -26,7 +31,9 @@ FailureCode = Literal[
     "foreign-bundle",
     "internal",
     "not-allowed",
+    "not-private",
     "out-of-memory",
+    "over-budget",
     "privileged",
     "refused-at-gate",
     "storage",
@@ -40,6 +47,8 @@ HINTS: dict[FailureCode, str] = {
     "diverged": "training diverged; lower the learning rate or the strategy's weight",
     "foreign-bundle": "it runs only the fedcl that it installed, and was sent another app",
     "not-allowed": "its policy does not allow this strategy or what it would send",
+    "not-private": "the request lacks the differential privacy that it demands, or would break it",
+    "over-budget": "it has too little of its privacy budget left",
     "too-few-patients": "its policy asks for more patients behind anything that leaves",
     "too-large": "the message is larger than its policy allows; choose a smaller model",
     "internal": "an unexpected error occurred; the site's log has the detail",
@@ -71,6 +80,7 @@ class TaskRequest(Header):
 
 class Describe(TaskRequest):
     action: Literal["describe"] = "describe"
+    is_private: bool = Field(default=False, exclude_if=operator.not_)
 
 
 class Source(Header):
@@ -103,6 +113,7 @@ class VisitRequest(ModelRequest):
     recipes: tuple[Recipe, ...]
     round: NonNegativeInt = Field(default=0, exclude_if=operator.not_)
     others: NonNegativeInt = Field(default=0, exclude_if=operator.not_)
+    protection: Protection | None = Field(default=None, exclude_if=operator.not_)
 
 
 class Train(VisitRequest):
@@ -115,12 +126,19 @@ class PassOn(VisitRequest):
     action: Literal["pass-on"] = "pass-on"
 
 
+class WantedDetails(Header):
+    groups: str
+    """The site's own digest, sent back so that the step's key changes when its groups do."""
+    thresholds: bool
+
+
 class Evaluate(ModelRequest):
     action: Literal["evaluate"] = "evaluate"
     settings: EvaluationSettings
     batch_size: int
     min_scored: int = Field(default=0, exclude_if=operator.not_)
     """The site's own figure, sent back so that the step's key changes when its policy does."""
+    details: WantedDetails | None = Field(default=None, exclude_if=operator.not_)
 
 
 Request = Identify | Describe | Train | PassOn | Evaluate
@@ -150,6 +168,9 @@ class Description(Header):
     variables: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
     masked_values: int = Field(default=0, exclude_if=operator.not_)
     min_scored: int = Field(default=0, exclude_if=operator.not_)
+    groups: str = Field(default="", exclude_if=operator.not_)
+    budget: tuple[Epsilon, Delta] | None = Field(default=None, exclude_if=operator.not_)
+    """Of a site that demands differential privacy."""
 
 
 class Trained(Header):
@@ -166,6 +187,7 @@ class PassedOn(Header):
 class Evaluated(Header):
     reply: Literal["evaluated"] = "evaluated"
     scores: tuple[Score, ...]
+    details: Details | None = Field(default=None, exclude_if=operator.not_)
 
 
 class Failure(Header):

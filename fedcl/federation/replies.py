@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import ValidationError
 
+from fedcl.data.demographics import GROUPS
 from fedcl.data.labels import MACRO, MAX_LABELS
 from fedcl.data.splits import SPLITS
 from fedcl.federation import protocol
@@ -63,6 +64,16 @@ def _faults(request: Parcel, reply: protocol.Reply, answer: Parcel) -> Iterator[
                 0 < value < 1 or math.isclose(value, 1) or abs(value) < 1e-9 for value in values
             ):
                 yield "it has a score outside 0 to 1"
+            if details := reply.details:
+                named = {*details.thresholds, *(each.label for each in details.bins)}
+                if not named <= labels or any(each.group not in GROUPS for each in details.groups):
+                    yield "its details name other labels or groups"
+                wanted = min(request.meta["settings"]["resamples"], protocol.MAX_DRAWS)
+                is_scored = any(s.label == MACRO and s.value is not None for s in reply.scores)
+                if len(details.draws) != wanted * is_scored:
+                    yield "it has another number of resamples"
+            elif "details" in request.meta:
+                yield "it lacks the details"
         case protocol.Description():
             texts = [*reply.labels, *reply.dropped, *reply.variables, reply.device]
             if not all(text[:1].isalnum() and text.isprintable() for text in texts):

@@ -1,6 +1,7 @@
 """A site: it answers the server's requests from its own data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from itertools import compress
 from pathlib import Path
@@ -10,42 +11,57 @@ from pydantic import ValidationError
 from torch import nn
 
 from fedcl.config.policy import Policy
+from fedcl.config.privacy import DEFAULT_DELTA
 from fedcl.config.site import SiteConfig
 from fedcl.data.samples import Samples, pool_samples
 from fedcl.data.splits import TRAIN, VALIDATION
-from fedcl.errors import DataError, DivergedError, TooFewPatientsError
+from fedcl.errors import DataError, TooFewPatientsError
 from fedcl.federation import protocol
 from fedcl.federation.gate import Outgoing, RefusedError, check_size, through_gate
 from fedcl.federation.holding import Holding
 from fedcl.federation.permissions import (
     allowed_methods,
+    check_privacy,
     check_request,
-    scorable,
     without_rare_labels,
 )
+from fedcl.federation.scoring import score_model
 from fedcl.federation.state import SiteState
-from fedcl.hashing import derive_seed
+from fedcl.hashing import derive_seed, digest
 from fedcl.learning.device import find_device, reproducible
-from fedcl.learning.inference import predict_logits
-from fedcl.learning.metrics import score_labels
+from fedcl.learning.head import backbone_digest
+from fedcl.learning.private_head import CentredHead
 from fedcl.learning.task import Task
 from fedcl.learning.tasks import make_task
 from fedcl.learning.trainer import train
 from fedcl.learning.visit import Visit
 from fedcl.learning.weights import load_weights
 from fedcl.parcel import Arrays, Parcel, ParcelError
+from fedcl.plugins import load_plugin_files
+from fedcl.privacy.ledger import LEDGER_NAME, Ledger
+from fedcl.privacy.mechanism import Mechanism
 
 
 class Site:
     """It is given its own hospital's site files. Only a simulation's pool is given others'."""
 
     def __init__(
-        self, name: str, data: Sequence[SiteConfig], folder: Path, policy: Policy | None = None
+        self,
+        name: str,
+        data: Sequence[SiteConfig],
+        folder: Path,
+        policy: Policy | None = None,
+        ledger: Path | None = None,
     ) -> None:
+        """Without a `ledger`, here or in the policy, it is simulated: its noise is no secret."""
         self.name, self._policy = name, policy
         self._min_patients = policy.min_patients if policy else 0
         self._min_scored = policy.min_scored if policy else 0
         self.state = SiteState(folder)
+        load_plugin_files(path for config in data for path in config.plugins)
+        self._budget = (policy.epsilon, policy.delta) if policy and policy.epsilon else None
+        ledger = (policy and policy.ledger) or ledger
+        self._ledger = Ledger(ledger or folder / LEDGER_NAME, is_simulated=not ledger)
         self._data = {config.name: config for config in data}
         self._holdings: dict[tuple[str, str], Holding] = {}
 
@@ -63,19 +79,23 @@ class Site:
             return self._identify()
 
         task = make_task(request.architecture)
-        if self._policy and isinstance(request, protocol.ModelRequest):
-            check_request(self._policy, request, task)
+        if isinstance(request, protocol.ModelRequest):
+            if self._policy:
+                check_request(self._policy, request, task)
+            check_privacy(self._policy, request)
         try:
             if isinstance(request, protocol.Describe):
-                return self._describe(task)
+                return self._describe(task, request.is_private or bool(self._budget))
             with reproducible(request.seed):
                 model = task.build_model(len(request.labels)).to(find_device())
                 load_weights(model, parcel.arrays["weights"])
                 if isinstance(request, protocol.Evaluate):
                     return self._evaluate(request, task, model)
                 visit = self._visit(request, task, model, parcel)
+                visit, whole = self._protect(request, visit, parcel.digest)
                 if isinstance(request, protocol.Train):
-                    return self._train(request, visit, parcel.digest)
+                    reply, trained = self._train(request, visit, parcel.digest)
+                    return Outgoing(reply, {"weights": whole(trained)}, _shapes(model))
                 return self._pass_on(request, visit)
         finally:
             self.state.end()
@@ -90,7 +110,7 @@ class Site:
         )
         return Outgoing(identity)
 
-    def _describe(self, task: Task) -> Outgoing:
+    def _describe(self, task: Task, is_private: bool) -> Outgoing:
         self._holdings.clear()  # Each study begins here, and sees the data as it is by now.
         holding = self._holding(self.name, task)
         if obstacle := holding.obstacle():
@@ -111,10 +131,39 @@ class Site:
             contract=task.contract(),
             variables=tuple(cohort.measured.index[cohort.measured["values"] > 0]),
             masked_values=int(cohort.measured["masked"].sum()),
+            budget=self._budget,
+            groups=holding.groups_digest,
         )
+        if is_private:
+            digests = description.model_dump(include={"fingerprint", "groups"}).items()
+            withheld = {"dropped": {}, "masked_values": 0}
+            withheld |= {name: self._ledger.disguise(value) for name, value in digests}
+            description = description.model_copy(update=withheld)
         return Outgoing(description)
 
-    def _train(self, request: protocol.Train, visit: Visit, step: str) -> Outgoing:
+    def _protect(
+        self, request: protocol.VisitRequest, visit: Visit, step: str
+    ) -> tuple[Visit, Callable[[Arrays], Arrays]]:
+        """The visit to run, once it is paid for, and the way from its weights to the model's."""
+        if not (protection := request.protection):
+            return visit, dict
+        data = self._holding(request.sources[0].site, visit.task).fingerprint
+        wanted = {}
+        for purpose, release in protection.releases.items():
+            # Noise that was used twice could be subtracted, so all that shapes a release names it.
+            cause = backbone_digest(visit.model) if purpose == "centre" else step
+            facts = version("fedcl"), self._min_patients, data, request.seed, release.model_dump()
+            wanted[digest(purpose, cause, *facts)] = purpose, release
+        keys = self._ledger.charge(wanted, *self._budget or (None, DEFAULT_DELTA))
+        visit.mechanism = Mechanism(protection, keys)
+        if not protection.is_head_only:
+            return visit, dict
+        head = CentredHead(visit, visit.mechanism)
+        return head.visit, head.whole
+
+    def _train(
+        self, request: protocol.Train, visit: Visit, step: str
+    ) -> tuple[protocol.Trained, Arrays]:
         strategies = [recipe.build() for recipe in request.recipes]
         with self.state.checkpoint(step) as checkpoint:
             weights, history = train(visit, strategies, checkpoint)
@@ -122,8 +171,7 @@ class Site:
         if (counted != visit.validation.labelled).any():
             history = [epoch.model_copy(update={"validation_loss": None}) for epoch in history]
         taught = compress(request.labels, visit.train.labelled)
-        trained = protocol.Trained(history=tuple(history), labels=tuple(taught))
-        return Outgoing(trained, {"weights": weights}, _shapes(visit.model))
+        return protocol.Trained(history=tuple(history), labels=tuple(taught)), weights
 
     def _pass_on(self, request: protocol.PassOn, visit: Visit) -> Outgoing:
         arrays: dict[str, Arrays] = {}
@@ -132,26 +180,11 @@ class Site:
         return Outgoing(protocol.PassedOn(), arrays, _shapes(visit.model))
 
     def _evaluate(self, request: protocol.Evaluate, task: Task, model: nn.Module) -> Outgoing:
-        samples = self._samples(request, request.sources, task, request.settings.split)
-        logits = predict_logits(
-            task, task.predictor(model), samples, request.batch_size, report=self.state.report
+        samples_of = partial(self.samples, request, request.sources, task)
+        holding = self._holding(request.sources[0].site, task)
+        return Outgoing(
+            score_model(request, task, model, holding, samples_of, self._policy, self.state.report)
         )
-        if not logits.isfinite().all():
-            raise DivergedError("the model's outputs are not finite")
-        own = self._holding(self.name, task).has_labels(request.labels)
-        # An output that was never trained predicts nothing, so it gets no score.
-        targets = np.where(np.isin(request.labels, request.learned), samples.targets, np.nan)
-        targets[:, ~scorable(targets, samples.patients, self._min_scored)] = np.nan
-        scores = score_labels(
-            list(compress(request.labels, own)),
-            targets[:, own],
-            logits.numpy()[:, own],
-            samples.patients,
-            request.settings.resamples,
-            derive_seed(request.seed, "bootstrap"),
-            task.metrics,
-        )
-        return Outgoing(protocol.Evaluated(scores=tuple(scores)))
 
     def _visit(
         self, request: protocol.VisitRequest, task: Task, model: nn.Module, parcel: Parcel
@@ -160,12 +193,12 @@ class Site:
         if isinstance(request, protocol.Train) and request.mixed_in:
             coresets = [source for source in sources if source.coreset]
             sources = tuple(source for source in sources if not source.coreset)
-            mixed_in = self._samples(request, coresets, task, TRAIN), request.mixed_in
+            mixed_in = self.samples(request, coresets, task, TRAIN), request.mixed_in
         return Visit(
             task,
             model,
-            train=self._samples(request, sources, task, TRAIN),
-            validation=self._samples(request, sources, task, VALIDATION),
+            train=self.samples(request, sources, task, TRAIN),
+            validation=self.samples(request, sources, task, VALIDATION),
             mixed_in=mixed_in,
             settings=request.settings,
             # Not from the strategy, so that all strategies meet the same batches.
@@ -178,7 +211,7 @@ class Site:
             min_patients=self._min_patients,
         )
 
-    def _samples(
+    def samples(
         self,
         request: protocol.ModelRequest,
         sources: Sequence[protocol.Source],
@@ -188,13 +221,19 @@ class Site:
         parts = []
         for source in sources:
             holding = self._holding(source.site, task)
-            if holding.fingerprint != source.fingerprint:
+            if not self.holds(source, task):
                 raise RefusedError("data-changed", f"{holding.cohort.source} or its files changed")
             part = holding.samples(split, request.labels, request.seed, source.share)
             if source.coreset and split == TRAIN:
                 part = source.coreset.draw(part, derive_seed(request.seed, "coreset", source.site))
             parts.append(without_rare_labels(part, self._min_patients if split == TRAIN else 0))
         return pool_samples(parts)
+
+    def holds(self, source: protocol.Source, task: Task) -> bool:
+        """Whether its data is still that which `source` names."""
+        own = self._holding(source.site, task).fingerprint
+        is_plain = source.fingerprint == own and not self._budget
+        return is_plain or source.fingerprint == self._ledger.disguise(own)
 
     def _holding(self, name: str, task: Task) -> Holding:
         if name not in self._data:

@@ -1,39 +1,87 @@
 """The weights that a study starts from. Only the server ever downloads a model."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from fedcl.config.study import NamedStudy
-from fedcl.errors import ConfigError
+from fedcl.errors import ConfigError, listing
 from fedcl.federation.store import StepStore
 from fedcl.hashing import derive_seed, digest
 from fedcl.learning.device import reproducible
+from fedcl.learning.head import find_head
+from fedcl.learning.saved import WEIGHTS, SavedModel
+from fedcl.learning.task import Task
 from fedcl.learning.tasks import make_task
 from fedcl.learning.weights import to_arrays
 from fedcl.parcel import Arrays, Parcel
 
 
-def initial_weights(study: NamedStudy, outputs: int, seed: int, store: StepStore) -> Arrays:
-    model = study.model
+def initial_weights(
+    study: NamedStudy, labels: Sequence[str], seed: int, store: StepStore
+) -> Arrays:
+    start, architecture = study.model.start, study.model.architecture
+    is_saved = isinstance(start, Path) and start.is_dir()
 
     def build() -> Parcel:
-        task = make_task(model.architecture)
+        task = make_task(architecture)
         with reproducible(derive_seed(seed, "initial")):
-            network = task.build_model(outputs, model.start)
-        return Parcel({"weights": to_arrays(network.state_dict())})
+            if is_saved and isinstance(start, Path):
+                return Parcel({"weights": _from_saved_model(task, start, labels)})
+            return Parcel({"weights": to_arrays(task.build_model(len(labels), start).state_dict())})
 
-    origin = _file_digest(model.start) if isinstance(model.start, Path) else model.start
-    key = digest("initial", study.task, model.architecture.model_dump(), origin, outputs, seed)
+    origin = _file_digest(start) if isinstance(start, Path) else start
+    outputs = labels if is_saved else len(labels)
+    key = digest("initial", study.task, architecture.model_dump(), origin, outputs, seed)
     return store.get_or_compute(key, build).arrays["weights"]
 
 
+def start_in_words(study: NamedStudy) -> str:
+    if isinstance(start := study.model.start, Path):
+        return f"{start.name}, with the SHA-256 {_file_digest(start)}"
+    return "pretrained ImageNet weights" if start else "a new network"
+
+
+@torch.no_grad()
+def _from_saved_model(task: Task, folder: Path, labels: Sequence[str]) -> Arrays:
+    """The outputs of the labels that it has learned carry over, by name."""
+    saved, network = SavedModel.load(folder), task.build_model(len(labels))
+    own, given = network.state_dict(), saved.network.state_dict()
+    if list(labels) != saved.outputs and task.name == saved.task.name == "cxr":
+        head = find_head(network)[0]
+        for name in filter(given.__contains__, (f"{head}.weight", f"{head}.bias")):
+            rows = own[name].clone()
+            for label in set(labels) & set(saved.learned):
+                if rows.shape[1:] == given[name].shape[1:]:
+                    rows[labels.index(label)] = given[name][saved.outputs.index(label)]
+            given[name] = rows
+    unfit = [name for name in own if name not in given or given[name].shape != own[name].shape]
+    if unfit or saved.task.architecture.name != task.architecture.name:
+        raise ConfigError(
+            f"{folder}: holds a {saved.task.architecture.name} that does not fit the study's "
+            f"[model] ({listing(unfit) or task.architecture.name})"
+        )
+    return to_arrays({name: given[name] for name in own})
+
+
 def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
+    with (path / WEIGHTS if path.is_dir() else path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_model(study: NamedStudy) -> None:
     """Mistakes that would otherwise show only once the sites have read their data."""
-    make_task(study.model.architecture).check()
-    if isinstance(study.model.start, Path) and not study.model.start.is_file():
-        raise ConfigError(f"{study.model.start}: no such file (weights under [model])")
+    task, start = make_task(study.model.architecture), study.model.start
+    task.check()
+    with reproducible(0):
+        if isinstance(start, Path) and start.is_dir():
+            _from_saved_model(task, start, SavedModel.load(start).outputs)
+        elif isinstance(start, Path) and not start.is_file():
+            raise ConfigError(f"{start}: no such file (weights under [model])")
+        if study.privacy and study.privacy.trained == "head":
+            try:
+                find_head(task.build_model(1))
+            except ConfigError as error:
+                raise ConfigError(f'{error}; set trained = "all" under [privacy]') from None

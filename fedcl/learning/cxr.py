@@ -15,9 +15,10 @@ from fedcl.data.cohort import Cohort
 from fedcl.data.labels import CXR_LABELS
 from fedcl.data.radiographs import select_radiographs
 from fedcl.data.samples import Inputs
-from fedcl.errors import ConfigError, suggestion
+from fedcl.errors import ConfigError, listing, suggestion
 from fedcl.learning.augment import augment
 from fedcl.learning.device import reproducible
+from fedcl.learning.own_models import build_own_model, load_checkpoint, read_checkpoint
 from fedcl.learning.task import Task
 from fedcl.progress import Report
 
@@ -30,6 +31,10 @@ class ChestXray(Task[ImageArchitecture]):
     vocabulary = CXR_LABELS
     label_weight = 1 / 14  # At both of the paper's sites, this is the mean over their labels.
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return 1, self.architecture.image_size, self.architecture.image_size
+
     def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
         return select_radiographs(cohort, site.select)
 
@@ -39,13 +44,35 @@ class ChestXray(Task[ImageArchitecture]):
         return images, images.digest
 
     def build_model(self, outputs: int, pretrained: bool | Path = False) -> nn.Module:
+        if self.architecture.source:
+            model = build_own_model(self.architecture, self.input_shape, outputs)
+            return load_checkpoint(model, pretrained) if isinstance(pretrained, Path) else model
+        model = self._timm_model(outputs, pretrained)
+        if isinstance(pretrained, Path):
+            # timm leaves what a file lacks at random, without a word. Two builds then differ.
+            twin = self._timm_model(outputs, pretrained).state_dict()
+            head = self._timm_config.classifier or ""
+            if absent := [
+                name
+                for name, tensor in model.state_dict().items()
+                if not name.startswith(head) and not tensor.equal(twin[name])
+            ]:
+                raise ConfigError(
+                    f"{pretrained}: not weights for this model: it lacks {listing(absent)}"
+                )
+        return model
+
+    def _timm_model(self, outputs: int, pretrained: bool | Path) -> nn.Module:
         import timm
 
         options: dict[str, Any] = {"in_chans": 1, "num_classes": outputs}
         if self._timm_config.fixed_input_size:
             options["img_size"] = self.architecture.image_size
         if isinstance(pretrained, Path):
-            options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
+            options["pretrained_cfg_overlay"] = {
+                "state_dict": read_checkpoint(pretrained),
+                "custom_load": False,
+            }
         try:
             model = timm.create_model(self._timm_name, pretrained=bool(pretrained), **options)
         except Exception as error:  # The hub client and the loaders raise many types.
@@ -59,7 +86,7 @@ class ChestXray(Task[ImageArchitecture]):
         name, size = self.architecture.name, self.architecture.image_size
         with reproducible(0), torch.no_grad():
             try:
-                self.build_model(1).eval()(torch.zeros(1, 1, size, size))
+                self.build_model(1).eval()(torch.zeros(1, *self.input_shape))
             except (RuntimeError, AssertionError, ValueError) as error:
                 raise ConfigError(f"[model]: {name} cannot take {size} px: {error}") from None
 
@@ -88,6 +115,8 @@ class ChestXray(Task[ImageArchitecture]):
     def _timm_config(self) -> Any:
         import timm
 
+        if self.architecture.source:
+            return timm.models.PretrainedCfg()
         name = self._timm_name
         # Also refuses "hf-hub:..." names, which would have each site download something.
         if not timm.is_model(name):
@@ -102,7 +131,7 @@ class ChestXray(Task[ImageArchitecture]):
     def _explain(self, error: Exception, pretrained: bool | Path) -> str:
         name, cause = self.architecture.name, str(error)[:300]
         if isinstance(pretrained, Path):
-            return f"{pretrained}: not ImageNet weights for {name}: {cause}"
+            return f"{pretrained}: not weights for {name}: {cause}"
         if pretrained:
             return (
                 f"could not get pretrained weights for {name}: {cause}\n"

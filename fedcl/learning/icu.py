@@ -1,6 +1,7 @@
 """In-hospital mortality from the first 48 hours in intensive care."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedcl.config.models import SeriesModel
+from fedcl.config.models import SERIES_MODELS, SeriesModel
 from fedcl.config.site import SiteConfig
 from fedcl.data.cohort import Cohort
 from fedcl.data.events import HOURS
@@ -18,8 +19,11 @@ from fedcl.data.samples import Inputs
 from fedcl.data.stays import select_stays
 from fedcl.data.summaries import SUMMARIES, summarise
 from fedcl.data.variables import MORTALITY, Vocabulary, with_own_variables
+from fedcl.errors import ConfigError, suggestion
+from fedcl.learning.device import reproducible
 from fedcl.learning.lstm import BayesianLstm, Lstm
 from fedcl.learning.metrics import AT_THRESHOLD, RANKING
+from fedcl.learning.own_models import build_own_model, load_checkpoint
 from fedcl.learning.posterior import BayesianModel, Predictive, Prior
 from fedcl.learning.summary_net import SummaryNet, drop_variables
 from fedcl.learning.task import Batch, Task
@@ -39,7 +43,13 @@ class IcuMortality(Task[SeriesModel]):
 
     @property
     def is_bayesian(self) -> bool:
-        return self.architecture.name != "lstm"
+        return self.architecture.name in ("blstm", "summary")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        if self.architecture.name == "summary":
+            return SUMMARIES, len(self.variables)
+        return HOURS, 2 * len(self.variables)
 
     def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
         return select_stays(cohort, site, self.variables)
@@ -50,14 +60,24 @@ class IcuMortality(Task[SeriesModel]):
         return inputs, hashlib.sha256(inputs.data).hexdigest()
 
     def build_model(self, outputs: int, pretrained: bool | Path = False) -> nn.Module:
+        if isinstance(pretrained, Path):
+            return load_checkpoint(self.build_model(outputs), pretrained)
         settings = self.architecture
+        if settings.source:
+            return build_own_model(settings, self.input_shape, outputs)
+        self.check()
         if settings.name == "summary":
-            return SummaryNet(SUMMARIES * len(self.variables), outputs, settings)
-        network = Lstm(2 * len(self.variables), settings.hidden, settings.dense, outputs)
+            return SummaryNet(math.prod(self.input_shape), outputs, settings)
+        network = Lstm(self.input_shape[1], settings.hidden, settings.dense, outputs)
         return BayesianLstm(network, settings) if self.is_bayesian else network
 
     def check(self) -> None:
-        """Any settings that parse can be built."""
+        name = self.architecture.name
+        if self.architecture.source:
+            with reproducible(0):
+                self.build_model(1)
+        elif name not in SERIES_MODELS:
+            raise ConfigError(f"[model] name: unknown {name!r}; {suggestion(name, SERIES_MODELS)}")
 
     def preprocess(self, inputs: Tensor, augmenter: torch.Generator | None) -> Tensor:
         if augmenter and self.architecture.name == "summary":

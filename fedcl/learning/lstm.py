@@ -23,7 +23,7 @@ def lstm_logits(weights: Sequence[Tensor], inputs: Tensor) -> Tensor:
     The fused kernel takes its weights as arguments, so a drawn set runs as fast as a stored one.
     """
     recurrent, dense = list(weights[:4]), weights[4:]
-    start = inputs.new_zeros(1, len(inputs), recurrent[1].shape[1])
+    start = inputs.new_zeros(1, inputs.shape[0], recurrent[1].shape[1])
     # cuDNN keeps what the backward pass needs only when it is told that it trains.
     trains = torch.is_grad_enabled()
     _, state, _ = torch.lstm(inputs, (start, start), recurrent, True, 1, 0.0, trains, False, True)

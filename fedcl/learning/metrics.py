@@ -71,6 +71,18 @@ class Ranking:
         return np.where(pairs > 0, [auroc, auprc, *shares], np.nan)
 
 
+def scorable(
+    targets: NDArray[np.float32], patients: NDArray[np.intp], at_least: int
+) -> NDArray[np.bool_]:
+    """For each label, whether enough patients have it and enough do not."""
+    return np.array(
+        [
+            min(len(np.unique(patients[column == value])) for value in (0, 1)) >= at_least
+            for column in targets.T
+        ]
+    )
+
+
 def score_labels(
     labels: Sequence[str],
     targets: NDArray[np.float32],
@@ -81,6 +93,38 @@ def score_labels(
     metrics: Sequence[Metric] = RANKING,
 ) -> list[Score]:
     """Scores for each label, then `macro`: the mean over the labels that are defined."""
+    values, draws = _values_and_draws(labels, targets, scores, patients, resamples, seed)
+    results = []
+    for label in (*labels, MACRO):
+        for metric in metrics:
+            index = METRICS.index(metric)
+            low, high = interval(draws[label][index]) if label in draws else (None, None)
+            value = float(values[label][index]) if label in values else None
+            results.append(Score(label=label, metric=metric, value=value, ci_low=low, ci_high=high))
+    return results
+
+
+def macro_draws(
+    labels: Sequence[str],
+    targets: NDArray[np.float32],
+    scores: NDArray[Any],
+    patients: NDArray[np.intp],
+    resamples: int,
+    seed: int,
+) -> tuple[float, ...]:
+    """The macro AUROC of each resample."""
+    _, draws = _values_and_draws(labels, targets, scores, patients, resamples, seed)
+    return tuple(draws[MACRO][METRICS.index("auroc")].round(4).tolist()) if draws else ()
+
+
+def _values_and_draws(
+    labels: Sequence[str],
+    targets: NDArray[np.float32],
+    scores: NDArray[Any],
+    patients: NDArray[np.intp],
+    resamples: int,
+    seed: int,
+) -> tuple[dict[str, list[float]], dict[str, NDArray[np.float64]]]:
     ids, patients = np.unique(patients, return_inverse=True)
     values, rankings = {}, []
     for column, label in enumerate(labels):
@@ -100,15 +144,7 @@ def score_labels(
             # A label undefined in a resample keeps its point value, so the mean keeps its labels.
             draws[MACRO] = np.where(np.isnan(resampled), points[..., None], resampled).mean(axis=0)
         values[MACRO] = list(points.mean(axis=0))
-
-    results = []
-    for label in (*labels, MACRO):
-        for metric in metrics:
-            index = METRICS.index(metric)
-            low, high = _interval(draws[label][index]) if label in draws else (None, None)
-            value = float(values[label][index]) if label in values else None
-            results.append(Score(label=label, metric=metric, value=value, ci_low=low, ci_high=high))
-    return results
+    return values, draws
 
 
 def _bootstrap(
@@ -126,7 +162,7 @@ def _bootstrap(
     return np.concatenate(chunks, axis=-1)
 
 
-def _interval(draws: NDArray[np.float64]) -> tuple[float | None, float | None]:
+def interval(draws: NDArray[np.float64]) -> tuple[float | None, float | None]:
     defined = draws[~np.isnan(draws)]
     if not len(defined):
         return None, None

@@ -69,6 +69,11 @@ class Mixing:
 
 
 Rehearsal = Replay | Mixing
+_PROMISES = {
+    "replayable": {"penalty"},
+    "penalises_weights": {"penalty"},
+    "keeps_privacy": {"prepare", "penalty", "conclude", "pass_on"},
+}
 
 
 class Strategy:
@@ -86,10 +91,16 @@ class Strategy:
     """`penalty` runs the same tensor operations at every step, so a CUDA graph may replay it."""
     needs_posterior: ClassVar[bool] = False
     """It builds on a Bayesian model's posterior, where a second visit would count a site twice."""
+    keeps_privacy: ClassVar[bool] = True
+    """It learns of patients only through `visit.mechanism` and the batch at hand in `penalty`."""
+    penalises_weights: ClassVar[bool] = False
+    """`penalty` ignores its batch, so private training need not clip it."""
 
     def __init_subclass__(cls) -> None:
-        if "penalty" in vars(cls) and "replayable" not in vars(cls):
-            cls.replayable = False  # A parent's promise does not cover a new penalty.
+        """A parent's promise does not cover a new hook."""
+        for promise, hooks in _PROMISES.items():
+            if promise not in vars(cls) and hooks & vars(cls).keys():
+                setattr(cls, promise, False)
 
     def __init__(self, options: Any = None) -> None:
         self.options = options or self.Options()

@@ -56,6 +56,11 @@ class Task(ABC, Generic[Design]):
         """As a site's policy names what a visit returns."""
         return "posterior" if self.is_bayesian else "weights"
 
+    @property
+    @abstractmethod
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one sample."""
+
     @abstractmethod
     def select(self, cohort: Cohort, site: SiteConfig) -> Cohort:
         """The usable rows, in an order that does not depend on the table's."""

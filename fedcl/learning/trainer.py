@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ from fedcl.learning.optimiser import (
     optimiser_state,
     set_learning_rate,
 )
+from fedcl.learning.private_step import private_epochs, train_private_epoch
 from fedcl.learning.replay import ReplayedStep
 from fedcl.learning.strategy import Strategy
 from fedcl.learning.task import Batch, in_batches
@@ -33,10 +33,10 @@ from fedcl.parcel import Arrays, Parcel
 
 class Epoch(BaseModel):
     learning_rate: float
-    train_loss: float
-    penalty: float
-    validation_loss: float | None
-    """None where a site's policy withholds it."""
+    train_loss: float | None = None
+    penalty: float | None = None
+    validation_loss: float | None = None
+    """A site withholds this one if few patients are behind it, and all three under privacy."""
 
 
 def train(
@@ -49,6 +49,8 @@ def train(
     with reproducible(visit.seed):
         for strategy in strategies:
             strategy.prepare(visit)
+    if visit.mechanism:
+        visit.settings = visit.settings.fixed(private_epochs(visit.mechanism))
     settings = visit.settings
     optimiser = make_optimiser(visit.model, settings)
     best: Arrays = {}
@@ -56,26 +58,40 @@ def train(
     if checkpoint and checkpoint.exists():
         best, history = _restore(Parcel.load(checkpoint), visit, optimiser)
 
-    losses = [cast(float, epoch.validation_loss) for epoch in history]
+    losses = [epoch.validation_loss or 0.0 for epoch in history]
     while rate := next_learning_rate(losses, settings):
-        set_learning_rate(optimiser, rate)
-        train_loss, penalty = _train_epoch(visit, strategies, optimiser, len(history))
-        loss = validation_loss(visit)
-        if not math.isfinite(train_loss + penalty + loss):
-            raise DivergedError(
-                f"the loss is not finite in epoch {len(history) + 1}, at learning rate {rate:g}"
-            )
+        history.append(_run_epoch(visit, strategies, optimiser, len(history), rate))
+        loss = history[-1].validation_loss or 0.0
         if settings.keep == "last" or loss < min(losses, default=math.inf):
             best = to_arrays(visit.model.state_dict())
         losses.append(loss)
-        history.append(
-            Epoch(learning_rate=rate, train_loss=train_loss, penalty=penalty, validation_loss=loss)
-        )
         if checkpoint:
             _snapshot(visit, optimiser, best, history).save(checkpoint)
     for strategy in strategies:
         best = strategy.conclude(visit, best)
     return best, history
+
+
+def _run_epoch(
+    visit: Visit,
+    strategies: Sequence[Strategy],
+    optimiser: torch.optim.Optimizer,
+    epoch: int,
+    rate: float,
+) -> Epoch:
+    seed = derive_seed(visit.seed, "epoch", epoch)
+    if visit.mechanism:
+        with reproducible(seed):
+            train_private_epoch(visit, strategies, optimiser, epoch)
+        return Epoch(learning_rate=rate)
+    set_learning_rate(optimiser, rate)
+    train_loss, penalty = _train_epoch(visit, strategies, optimiser, epoch, seed)
+    loss = validation_loss(visit)
+    if not math.isfinite(train_loss + penalty + loss):
+        raise DivergedError(
+            f"the loss is not finite in epoch {epoch + 1}, at learning rate {rate:g}"
+        )
+    return Epoch(learning_rate=rate, train_loss=train_loss, penalty=penalty, validation_loss=loss)
 
 
 def next_learning_rate(losses: Sequence[float], settings: VisitSettings) -> float | None:
@@ -118,10 +134,13 @@ def _draw_batches(visit: Visit, seed: int) -> tuple[Samples, list[NDArray[np.int
 
 
 def _train_epoch(
-    visit: Visit, strategies: Sequence[Strategy], optimiser: torch.optim.Optimizer, epoch: int
+    visit: Visit,
+    strategies: Sequence[Strategy],
+    optimiser: torch.optim.Optimizer,
+    epoch: int,
+    seed: int,
 ) -> tuple[float, float]:
     settings, device = visit.settings, visit.device
-    seed = derive_seed(visit.seed, "epoch", epoch)
     samples, groups = _draw_batches(visit, seed)
     objective = visit.task.objective(visit.model, len(visit.train), visit.prior)
     augmenter = torch.Generator().manual_seed(seed + 1) if settings.augment else None

@@ -12,8 +12,9 @@ from fedcl.config.study import VisitSettings
 from fedcl.data.samples import Samples
 from fedcl.errors import TooFewPatientsError
 from fedcl.learning.posterior import BayesianModel, Prior
-from fedcl.learning.task import Task
+from fedcl.learning.task import Batch, Task
 from fedcl.parcel import Arrays
+from fedcl.privacy.mechanism import Mechanism
 from fedcl.progress import Report, unreported
 
 FROZEN_GRADIENT_NORM = 1.0
@@ -47,6 +48,8 @@ class Visit:
     """The training samples of the sites that the stop names as `beside` it."""
     min_patients: int = 0
     """Behind anything that leaves, by the site's policy."""
+    mechanism: Mechanism | None = None
+    """Under differential privacy, the only way in which the samples may shape a result."""
 
     def __post_init__(self) -> None:
         self.require_enough_patients(self.train)
@@ -59,6 +62,10 @@ class Visit:
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
+
+    def batch(self, chosen: NDArray[np.intp]) -> Batch:
+        """These training samples, not augmented."""
+        return next(self.task.batches(self.train, [chosen], self.device))
 
     def require_enough_patients(self, samples: Samples) -> None:
         if (count := samples.count_patients()) < self.min_patients:

@@ -137,7 +137,10 @@ def _identity(step: Step) -> str:
     recipes = [recipe.model_dump() for recipe in handovers]
     rehearses = step.rehearsal or step.action == "evaluate"
     rehearsals = repr((step.visit.rehearsals, step.rehearsal)) if rehearses else None
-    return digest(step.action, step.node, step.seed, step.visit.lineage, recipes, rehearsals)
+    has_details = step.action == "evaluate" and step.is_final
+    return digest(
+        step.action, step.node, step.seed, step.visit.lineage, recipes, rehearsals, has_details
+    )
 
 
 def _title(step: Step) -> str:

@@ -10,6 +10,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fedcl.config.study import NamedStudy
 from fedcl.errors import FedclError, listing
 from fedcl.federation.loop import VisitResult
@@ -27,11 +29,18 @@ from fedcl.storage import alone, write_atomically
 FORMAT = 1
 _MANIFEST = "run.json"
 _FRAMES = [field.name for field in fields(Results)]
+_ALWAYS_THERE = ("metrics", "final", "summary", "overall", "history")
+_TEXT_COLUMNS = dict.fromkeys(
+    ["strategy", "against", "site", "trained_at", "evaluated_at", "label"], str
+)
 _RESULTS = (
     *(f"{name}.csv" for name in _FRAMES),
     *(f"table{number}.{suffix}" for number in (1, 2) for suffix in ("csv", "md")),
     *(f"figure{number}.{suffix}" for number in (1, 2) for suffix in ("png", "svg")),
     "models",
+    "leakage.csv",
+    "report.html",
+    "report",
 )
 _PACKAGES = {
     "fedcl",
@@ -40,6 +49,7 @@ _PACKAGES = {
     "torch",
     "timm",
     "numpy",
+    "opacus",
     "pandas",
     "pydicom",
     "pillow",
@@ -79,8 +89,9 @@ class RunFolder:
         facts: Mapping[str, Any],
     ) -> Path | None:
         """Write the results. If the folder held different ones, return where they were moved."""
+        frames = {name: getattr(results, name) for name in _FRAMES}
         files: Files = {
-            f"{name}.csv": getattr(results, name).to_csv(index=False) for name in _FRAMES
+            f"{name}.csv": frame.to_csv(index=False) for name, frame in frames.items() if len(frame)
         }
         outcome = digest(files["metrics.csv"], [result.scored_digest for result in visits])
         earlier = None
@@ -113,11 +124,38 @@ class RunFolder:
             files |= icu_files({", ".join(study.site_names): (study, results)})
         else:
             files |= cxr_files(results, plans, study.evaluation.split)
+        for name in (name for name, frame in frames.items() if frame.empty):
+            (self.path / f"{name}.csv").unlink(missing_ok=True)
         for name, content in files.items():
             write_atomically(self.path / name, content)
         for path, content in model_files(study, visits):
             write_atomically(self.path / "models" / path, content)
         return earlier
+
+    def finished_manifest(self) -> dict[str, Any]:
+        if not self._manifest.is_file():
+            raise FedclError(f"{self.path}: not a run folder; it has no {_MANIFEST}")
+        if "study" not in (manifest := self._read_manifest()):
+            raise FedclError(f"{self.path}: its study has not finished; run it again to resume")
+        return manifest
+
+    def results(self) -> Results:
+        return Results(**{name: self.frame(name) for name in _FRAMES})
+
+    def frame(self, name: str) -> pd.DataFrame:
+        """Empty if the run has no such table."""
+        path = self.path / f"{name}.csv"
+        if not path.exists() and name not in _ALWAYS_THERE:
+            return pd.DataFrame()
+        try:  # A site may be called "NA" or "007".
+            return pd.read_csv(path, dtype=_TEXT_COLUMNS, keep_default_na=False, na_values=[""])
+        except ValueError as error:
+            raise FedclError(
+                f"{path}: damaged ({error}); run the study again to rewrite it"
+            ) from None
+
+    def add_leakage(self, leakage: pd.DataFrame) -> None:
+        write_atomically(self.path / "leakage.csv", leakage.to_csv(index=False))
 
     def _set_aside(self) -> Path:
         places = (self.path / "earlier" / str(number) for number in itertools.count(1))

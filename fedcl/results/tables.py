@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedcl.config.study import NamedStudy
 from fedcl.data.labels import MACRO
 from fedcl.federation.loop import VisitResult
+from fedcl.federation.protocol import POOL
 from fedcl.learning.metrics import AT_THRESHOLD
+from fedcl.results.comparison import compare
+from fedcl.results.spending import spending
 
 CHANCE = 0.5
 MEASURES = ["auroc", "auprc", "bwt", "fwt"]
@@ -30,27 +34,69 @@ class Results:
     """The same, after a mean over the sites where a measure is defined."""
     history: pd.DataFrame
     """The losses of every epoch of the visits themselves, without their coreset steps."""
+    comparison: pd.DataFrame
+    """Paired differences in AUROC from the best privileged and the best data-free strategy."""
+    bins: pd.DataFrame
+    """The final models' samples and positives, in bins of their probability."""
+    groups: pd.DataFrame
+    """The final models' macro AUROC by sex and age band."""
+    traffic: pd.DataFrame
+    """What left each site, in kinds and bytes."""
+    privacy: pd.DataFrame
+    """What a private study spent."""
 
 
-def tabulate(visits: Sequence[VisitResult]) -> Results:
+def tabulate(study: NamedStudy, visits: Sequence[VisitResult]) -> Results:
     metrics = pd.DataFrame(
-        _place(result) | {"evaluated_at": site} | score.model_dump()
+        visit_columns(result) | {"evaluated_at": site} | score.model_dump()
         for result in visits
         for site, scores in result.scores.items()
         for score in scores
     ).astype(dict.fromkeys(["value", "ci_low", "ci_high"], float))
     history = pd.DataFrame(
-        _place(result)
+        visit_columns(result)
         | {"privileged": result.plan.privileged, "epoch": number}
         | epoch.model_dump()
         for result in visits
         for number, epoch in enumerate(result.history, start=1)
-    )
-    routes = groupby(visits, lambda result: (result.plan.strategy, result.seed))
+    ).astype(dict.fromkeys(["train_loss", "penalty", "validation_loss"], float))
     final = pd.concat(
-        [frame for _, route in routes for frame in _final_scores(list(route))], ignore_index=True
+        [frame for route in routes(visits) for frame in _final_scores(route)], ignore_index=True
     )
-    return Results(metrics, final, _summarise(final), _overall(final), history)
+    details = {
+        (result.plan.strategy, result.seed, site): each
+        for result in visits
+        for site, each in result.details.items()
+    }
+    bins, groups = (
+        pd.DataFrame(
+            dict(zip(("strategy", "seed", "site"), place, strict=True)) | row.model_dump()
+            for place, each in details.items()
+            for row in getattr(each, name)
+        )
+        for name in ("bins", "groups")
+    )
+    draws = {place: each.draws for place, each in details.items()}
+    sent = pd.DataFrame(each for result in visits for each in result.sent).drop_duplicates()
+    traffic = sent.groupby(["site", "kind"], sort=False)["bytes"].agg(messages="size", bytes="sum")
+    return Results(
+        metrics,
+        final,
+        _summarise(final),
+        _overall(final),
+        history,
+        compare(final[final["label"] == MACRO], draws),
+        bins,
+        groups,
+        traffic.reset_index().replace({"site": {POOL: POOLED}}),
+        spending(study, list({result.plan.strategy: result.plan for result in visits}.values())),
+    )
+
+
+def routes(visits: Sequence[VisitResult]) -> Iterator[list[VisitResult]]:
+    """The visits of each strategy and seed."""
+    for _, route in groupby(visits, lambda result: (result.plan.strategy, result.seed)):
+        yield list(route)
 
 
 def final_visits(route: Sequence[VisitResult]) -> dict[str, VisitResult]:
@@ -59,7 +105,7 @@ def final_visits(route: Sequence[VisitResult]) -> dict[str, VisitResult]:
     return {site: own.get(site, route[-1]) for site in route[-1].scores}
 
 
-def _place(result: VisitResult) -> dict[str, Any]:
+def visit_columns(result: VisitResult) -> dict[str, Any]:
     return {
         "strategy": result.plan.strategy,
         "seed": result.seed,

@@ -13,7 +13,14 @@ from fedcl.config.study import NamedStudy
 from fedcl.data.labels import MACRO
 from fedcl.federation.protocol import Description
 from fedcl.results.tables import Results
-from fedcl.results.wording import PRIVILEGED_NOTE, marked, with_deviation
+from fedcl.results.wording import (
+    LEAKAGE_NOTE,
+    PRIVILEGED_NOTE,
+    marked,
+    privacy_note,
+    with_deviation,
+    with_interval,
+)
 
 
 def sites_table(sites: Mapping[str, Description]) -> Table:
@@ -49,6 +56,8 @@ def print_comparison(results: Results, study: NamedStudy, console: Console) -> N
         console.print("FWT: AUROC above chance just before the site's visit.")
     if results.summary["privileged"].any():
         console.print(PRIVILEGED_NOTE)
+    if study.privacy:
+        console.print(privacy_note(results.privacy))
 
 
 def _print_table(title: str, rows: pd.DataFrame, console: Console) -> None:
@@ -66,3 +75,23 @@ def _print_table(title: str, rows: pd.DataFrame, console: Console) -> None:
 def _cell(row: Mapping[Any, Any], measure: str) -> str:
     sign = "+" if measure in ("bwt", "fwt") else ""
     return with_deviation(row[measure], row[f"{measure}_sd"], f"{sign}.3f") or "-"
+
+
+def print_leakage(leakage: pd.DataFrame, console: Console) -> None:
+    names = [name for name in ("strategy", "time", "seed", "visit", "event") if name in leakage]
+    for (site, test), rows in leakage.groupby(["site", "test"], sort=False):
+        table = Table(*names, "AUC", "change", "found", box=box.SIMPLE_HEAD, pad_edge=False)
+        for row in rows.to_dict("records"):
+            auc = with_interval(row["auc"], row["auc_low"], row["auc_high"])
+            found = with_interval(row["tpr"], row["tpr_low"], row["tpr_high"], ".1%")
+            cells = *(str(row[name]) for name in names), auc, f"{row['auc_change']:+.3f}", found
+            table.add_row(*map(Text, cells))
+        console.print(Text(f"{site}: {test} test", style="bold"), table)
+    console.print(LEAKAGE_NOTE)
+
+
+def print_frame(frame: pd.DataFrame, console: Console) -> None:
+    table = Table(*frame.columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in frame.astype(str).to_numpy():
+        table.add_row(*map(Text, row))
+    console.print(table)

@@ -8,6 +8,7 @@ from fedcl.config.site import SiteConfig
 from fedcl.config.study import Study
 from fedcl.federation.protocol import POOL, Link
 from fedcl.federation.site import Site
+from fedcl.plugins import load_plugin_files
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,11 @@ class Node:
     name: str
     data: tuple[SiteConfig, ...]
     folder: Path
+    plugins: tuple[Path, ...] = ()
+    """The study's, which a simulation may run at every site."""
 
     def open(self) -> Site:
+        load_plugin_files(self.plugins)
         policy = next((site.policy for site in self.data if site.name == self.name), None)
         return Site(self.name, self.data, self.folder, policy)
 
@@ -25,8 +29,11 @@ def make_nodes(study: Study, folder: Path, *, with_pool: bool) -> list[Node]:
     def at_the_hospital_of(site: SiteConfig) -> tuple[SiteConfig, ...]:
         return tuple(other for other in study.sites if other.home == site.home)
 
-    nodes = [Node(site.name, at_the_hospital_of(site), folder / site.name) for site in study.sites]
-    return [*nodes, Node(POOL, study.sites, folder / POOL)] if with_pool else nodes
+    nodes = [
+        Node(site.name, at_the_hospital_of(site), folder / site.name, study.plugins)
+        for site in study.sites
+    ]
+    return [*nodes, Node(POOL, study.sites, folder / POOL, study.plugins)] if with_pool else nodes
 
 
 def run_inline(nodes: Sequence[Node], conduct: Callable[[Link], None]) -> None:

@@ -13,7 +13,7 @@ from fedcl.federation.plan import plan_study
 from fedcl.federation.protocol import Description, Link, SiteFailedError
 from fedcl.federation.start import check_model
 from fedcl.federation.state import SiteState
-from fedcl.results.conclusion import RESUME_NOTE, conclude
+from fedcl.report.conclusion import RESUME_NOTE, conclude
 from fedcl.results.display import Display
 from fedcl.results.folder import RunFolder
 from fedcl.results.tables import Results

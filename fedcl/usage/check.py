@@ -14,11 +14,14 @@ from fedcl.config.site import SiteConfig
 from fedcl.config.study import Study
 from fedcl.data.cache import cache_root
 from fedcl.data.cohort import Cohort
+from fedcl.data.problems import MAX_CHECKED, every_problem
 from fedcl.data.reader import find_reader
 from fedcl.data.splits import SPLITS
+from fedcl.errors import listing
 from fedcl.federation.holding import Holding
 from fedcl.learning.tasks import make_task
 from fedcl.progress import Report, unreported
+from fedcl.usage.contact_sheet import write_contact_sheet
 
 LATE_HOUR = 36
 
@@ -33,7 +36,8 @@ def check_site(
         task = make_task(SeriesModel())
     else:
         task = make_task(ImageArchitecture.parse({"image_size": image_size}, origin="check"))
-    holding = Holding(site, task, report)
+    with every_problem():
+        holding = Holding(site, task, report)
     patients, targets = holding.cohort.rows["patient"], holding.cohort.targets
     splits = holding.reference_splits
     return {
@@ -52,11 +56,21 @@ def check_site(
             }
             for split in SPLITS
         },
+        "groups": {name: int(count) for name, count in holding.groups.sum().items() if count},
         "dropped": dict(holding.cohort.dropped),
         "ignored_columns": list(holding.cohort.ignored_columns),
         "obstacle": holding.obstacle(),
         "cache": str(cache_root()),
-    } | (_measurements(holding.cohort) if task.name == "icu" else {})
+    } | (_measurements(holding.cohort) if task.name == "icu" else _images(holding))
+
+
+def _images(holding: Holding) -> dict[str, Any]:
+    rows = holding.cohort.rows
+    return {
+        "views": rows["view"].str.upper().value_counts().to_dict() if "view" in rows else {},
+        "missing_files": list(holding.cohort.missing_files),
+        "contact_sheet": str(write_contact_sheet(holding)),
+    }
 
 
 def _measurements(cohort: Cohort) -> dict[str, Any]:
@@ -77,13 +91,15 @@ def _measurements(cohort: Cohort) -> dict[str, Any]:
 
 def print_check(facts: dict[str, Any], console: Console) -> None:
     def say(line: str) -> None:
-        console.print(Text(line))
+        console.print(Text(line), soft_wrap=True)
 
     say(f"{facts['name']}: {facts['samples']:,} samples of {facts['patients']:,} patients")
     for split, counts in facts["splits"].items():
         say(f"  {split}: {counts['samples']:,} samples of {counts['patients']:,} patients")
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in facts["dropped"].items())
-    say(f"Dropped: {dropped or 'none'}")
+    for name, absent in (("views", "not stated"), ("groups", "no sex or age"), ("dropped", "none")):
+        if name in facts:
+            counts = ", ".join(f"{count:,} {what}" for what, count in facts[name].items())
+            say(f"{name.title()}: {counts or absent}")
     table = Table("label", "positive", "known", "prevalence", box=box.SIMPLE_HEAD)
     for label, positives in facts["positives"].items():
         known = facts["known"][label]
@@ -105,6 +121,9 @@ def _notes_on_images(facts: dict[str, Any]) -> Iterator[str]:
         yield f"{label!r} is a label of its own{advice}"
     if ignored := ", ".join(facts["ignored_columns"]):
         yield f"Columns that hold no label values, and are ignored: {ignored}"
+    if missing := listing(facts["missing_files"], "\n  ", MAX_CHECKED):
+        yield f"Missing files:\n  {missing}"
+    yield f"Look at some images as the model sees them: {facts['contact_sheet']}"
     yield f"Decoded images are kept in {facts['cache']}"
 
 

@@ -1,0 +1,1 @@
+"""Testing whether a model betrays who it was trained on."""

@@ -1,0 +1,61 @@
+"""An image model as a fixed backbone and a linear head. The backbone's features are cached."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fedcl.data.cache import CachedImages
+from fedcl.data.samples import Samples
+from fedcl.errors import ConfigError
+from fedcl.parcel import Parcel
+from fedcl.storage import write_atomically
+
+
+def find_head(model: nn.Module) -> tuple[str, nn.Linear]:
+    head = model.get_classifier() if hasattr(model, "get_classifier") else None  # type: ignore[operator]
+    if not isinstance(head, nn.Linear) or head.bias is None:
+        raise ConfigError("[model]: this network does not end in one linear layer")
+    return next(name for name, module in model.named_modules() if module is head), head
+
+
+def backbone_digest(model: nn.Module) -> str:
+    head = f"{find_head(model)[0]}."
+    tensors = {name: t for name, t in model.state_dict().items() if not name.startswith(head)}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    # The configuration names the network, and fixes how its inputs are scaled.
+    config = getattr(model, "pretrained_cfg", {})
+    meta = {key: config.get(key) for key in ("architecture", "mean", "std")}
+    return Parcel({"weights": arrays}, meta).digest
+
+
+@contextmanager
+def recorded_features(model: nn.Module) -> Iterator[list[Tensor]]:
+    """Collects what enters the head, batch by batch."""
+    seen: list[Tensor] = []
+    with find_head(model)[1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        yield seen
+
+
+def cached_features(model: nn.Module, samples: Samples) -> NDArray[Any] | None:
+    if not isinstance(images := samples.inputs, CachedImages) or not _folder(images).exists():
+        return None
+    try:
+        path = _folder(images) / backbone_digest(model)[:32]
+    except ConfigError:
+        return None
+    return safetensors.numpy.load_file(path)["features"][samples.rows] if path.exists() else None
+
+
+def cache_features(model: nn.Module, images: CachedImages, features: NDArray[np.float32]) -> None:
+    path = _folder(images) / backbone_digest(model)[:32]
+    write_atomically(path, safetensors.numpy.save({"features": features}))
+
+
+def _folder(images: CachedImages) -> Path:
+    return images.pixel_file.with_name(f"features-{images.digest[:16]}")

@@ -1,0 +1,1 @@
+"""The report: one offline page, with its figures and tables also saved for papers."""

@@ -1,0 +1,1 @@
+"""What comes before and after a study: getting data, checking it, and using a model."""
