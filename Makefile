@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint faults bench install
+.PHONY: demo test lint wheel faults bench install
 
 demo: $(INSTALLED)
 	$(BIN)/python simulations/cxr_sequence.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -17,6 +17,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy -p fedcl
 	$(BIN)/mypy simulations
 	$(BIN)/mypy benchmarks
+
+wheel: $(INSTALLED)
+	.ci/wheel
 
 # In namespaces of its own, where it may cut links and fill disks without being root.
 faults: $(INSTALLED)

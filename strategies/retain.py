@@ -1,39 +1,32 @@
-"""One pass, in which each site moves the model in proportion to its share of the data so far."""
+"""One pass that keeps what earlier sites taught: `lwf`, then `merge`, then `refit-head`."""
 
-from collections.abc import Sequence
+from pydantic import NonNegativeFloat
+from torch import Tensor
 
-import numpy as np
-from pydantic import PositiveFloat, PositiveInt
-
-from fedcl.config.base import Settings
-from fedcl.learning.strategy import Stop, Strategy
+from fedcl.learning.task import Batch
 from fedcl.learning.visit import Visit
-from fedcl.learning.weights import to_arrays
 from fedcl.parcel import Arrays
+from fedcl.strategies.lwf import Lwf
+from fedcl.strategies.merge import Merge
+from fedcl.strategies.refit_head import RefitHead
 
 
-class Retain(Strategy):
-    class Options(Settings):
-        step: PositiveFloat = 1.5
-        epochs: PositiveInt = 8
+class Retain(Merge):
+    class Options(Merge.Options, RefitHead.Options):
+        weight: NonNegativeFloat = 2.0
 
     options: Options
-    keeps_privacy = True
-
-    def route(self, sites: Sequence[str]) -> list[Stop]:
-        return [Stop(site, beside=tuple(sites[:index])) for index, site in enumerate(sites)]
-
-    def shapes_training(self, *, adapting: bool) -> bool:
-        return adapting
+    replayable = keeps_privacy = True
 
     def prepare(self, visit: Visit) -> None:
-        self.incoming = to_arrays(visit.model.state_dict())
-        # The merge does the restraining. One small site's validation loss would only add noise.
-        visit.settings = visit.settings.fixed(self.options.epochs)
+        super().prepare(visit)
+        self.distiller = Lwf(Lwf.Options(weight=self.options.weight, labels="missing"))
+        self.distiller.prepare(visit)
+
+    def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:
+        return self.distiller.penalty(batch, logits)
 
     def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
-        share = min(self.options.step * len(visit.train) / (len(visit.train) + visit.others), 1)
-        return {
-            name: np.asarray(old + share * (weights[name] - old), old.dtype)
-            for name, old in self.incoming.items()
-        }
+        merged = super().conclude(visit, weights)
+        # No noise would cover the refit.
+        return merged if visit.mechanism else RefitHead(self.options).conclude(visit, merged)

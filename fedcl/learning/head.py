@@ -17,11 +17,18 @@ from fedcl.parcel import Parcel
 from fedcl.storage import write_atomically
 
 
-def find_head(model: nn.Module) -> tuple[str, nn.Linear]:
-    head = model.get_classifier() if hasattr(model, "get_classifier") else None  # type: ignore[operator]
+def head_of(model: nn.Module) -> tuple[str, nn.Linear] | None:
+    """The linear layer that `get_classifier` gives, as timm's networks have it, and its name."""
+    head = getattr(model, "get_classifier", lambda: None)()
     if not isinstance(head, nn.Linear) or head.bias is None:
-        raise ConfigError("[model]: this network does not end in one linear layer")
+        return None
     return next(name for name, module in model.named_modules() if module is head), head
+
+
+def find_head(model: nn.Module) -> tuple[str, nn.Linear]:
+    if not (found := head_of(model)):
+        raise ConfigError("[model]: this network's get_classifier() does not give a linear layer")
+    return found
 
 
 def backbone_digest(model: nn.Module) -> str:
@@ -45,11 +52,9 @@ def recorded_features(model: nn.Module) -> Iterator[list[Tensor]]:
 def cached_features(model: nn.Module, samples: Samples) -> NDArray[Any] | None:
     if not isinstance(images := samples.inputs, CachedImages) or not _folder(images).exists():
         return None
-    try:
-        path = _folder(images) / backbone_digest(model)[:32]
-    except ConfigError:
+    if not head_of(model) or not (path := _folder(images) / backbone_digest(model)[:32]).exists():
         return None
-    return safetensors.numpy.load_file(path)["features"][samples.rows] if path.exists() else None
+    return safetensors.numpy.load_file(path)["features"][samples.rows]
 
 
 def cache_features(model: nn.Module, images: CachedImages, features: NDArray[np.float32]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -41,6 +42,7 @@ class CentredHead:
         model.load_state_dict({"weight": head.weight * self._scale, "bias": bias})
         for part in reversed(self._name.split(".")):  # Its tensors keep their names.
             model = nn.Sequential(OrderedDict({part: model}))
+        model.get_classifier = partial(model.get_submodule, self._name)  # type: ignore[assignment]
         self._start = to_arrays(model.state_dict())
         inputs = ((features - centre) / self._scale).numpy()
         train = replace(whole.train, inputs=inputs, rows=np.arange(len(inputs)))

@@ -81,7 +81,10 @@ def forgetting(results: Results) -> Drawing | None:
             for (name, grid), style in zip(grids.items(), _styles(), strict=False):
                 axes.plot(grid.loc[site], marker="o", ms=3, label=name, **style)
             axes.set(title=site, xlabel="After visit", ylabel="AUROC")
-            axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+            axes.set_xlim(
+                0.8, results.metrics["visit"][results.metrics["strategy"].isin(grids)].max() + 0.2
+            )
+            axes.locator_params("x", integer=True)
         _legend(figure)
 
     return _size(len(sites), 2.6), draw

@@ -32,7 +32,7 @@ def verdict(results: Results) -> Iterator[str]:
         yield f"{_distance(gap)} {pooled}, the best baseline that pools the data. {_certainty(gap)}"
     close = [name for name in data_free if overall.get((name, best), {}).get("ci_high", -1) >= 0]
     if close:
-        yield f"These results cannot tell it apart from {', '.join(close)}."
+        yield f"These results cannot tell {best} apart from {', '.join(close)}."
     if results.overall["seeds"].max() == 1:
         yield "With one seed, the intervals leave out how much a repeat of the training would vary."
 
