@@ -126,6 +126,8 @@ def predict(
     print(f"{len(predictions):,} predictions are in {out}")
     for reason, count in predictions.attrs["dropped"].items():
         print(f"Left out: {count:,} {reason}")
+    for note in predictions.attrs["notes"]:
+        print(note)
 
 
 @app.command()

@@ -20,7 +20,8 @@ _PLURALS: dict[Kind, str] = {
     "model": "models",
     "example": "examples",
 }
-_from_files: dict[tuple[Kind, str], Any] = {}
+_from_files: dict[tuple[Kind, str], tuple[Any, str]] = {}
+"""Each with the digest of its file."""
 
 
 def load_plugin_files(paths: Iterable[Path]) -> None:
@@ -30,7 +31,7 @@ def load_plugin_files(paths: Iterable[Path]) -> None:
     """
     for path in paths:
         try:
-            module = _run(path, path.read_bytes())
+            module = _run(path, code := path.read_bytes())
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror} (under plugins)") from None
         tables = {kind: vars(module).get(name.upper(), {}) for kind, name in _PLURALS.items()}
@@ -40,7 +41,10 @@ def load_plugin_files(paths: Iterable[Path]) -> None:
             for name, plugin in table.items():
                 if (name := str(name).lower()) in _installed(kind).names:
                     raise ConfigError(f"{path}: there is a {kind} named {name!r} already")
-                _from_files[kind, name] = plugin
+                if not callable(plugin) or (kind == "strategy" and not hasattr(plugin, "Options")):
+                    expected = "subclass of Strategy" if kind == "strategy" else "function"
+                    raise ConfigError(f"{path}: the {kind} {name!r} is not a {expected}")
+                _from_files[kind, name] = plugin, digest(code.hex())
 
 
 @cache
@@ -66,7 +70,7 @@ def _installed(kind: Kind) -> EntryPoints:
 
 def load_plugin(kind: Kind, name: str) -> Any:
     if (kind, name) in _from_files:
-        return _from_files[kind, name]
+        return _from_files[kind, name][0]
     if name not in _installed(kind).names:
         raise ConfigError(f"unknown {kind} {name!r}; {suggestion(name, plugin_names(kind))}")
     return _installed(kind)[name].load()
@@ -83,7 +87,7 @@ def source_digest(plugin: Any) -> str | None:
     files = [
         file
         for parent in getattr(plugin, "__mro__", [plugin])
-        if not parent.__module__.startswith(("fedcl.", "torch."))
+        if not parent.__module__.startswith("fedcl.")
         and (file := getattr(inspect.getmodule(parent), "__file__", None))
     ]
     return digest([Path(file).read_bytes().hex() for file in files]) if files else None
@@ -91,4 +95,6 @@ def source_digest(plugin: Any) -> str | None:
 
 def model_source(name: str) -> str | None:
     """None unless the model is a plug-in."""
+    if ("model", name) in _from_files:
+        return _from_files["model", name][1]
     return source_digest(load_plugin("model", name)) if name in plugin_names("model") else None

@@ -1,15 +1,18 @@
 """Short visits over several rounds, for sites that stay online."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Annotated, Any, ClassVar
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from fedcl.config.base import Settings
 from fedcl.learning.posterior import BayesianModel, Prior
 from fedcl.learning.strategy import Stop, Strategy
 from fedcl.learning.visit import SMALL_SITE, Visit
+from fedcl.learning.weights import to_arrays
+from fedcl.parcel import Arrays
 
 
 class Cyclic(Strategy):
@@ -19,10 +22,12 @@ class Cyclic(Strategy):
     """
 
     class Options(Settings):
-        rounds: PositiveInt = 30
+        rounds: PositiveInt = 10
         learning_rate: PositiveFloat | None = None
+        frozen_share: Annotated[float, Field(ge=0, le=1)] = 0.3
 
     options: Options
+    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"icu": {"rounds": 30}}
     keeps_privacy = True
 
     def route(self, sites: Sequence[str]) -> list[Stop]:
@@ -34,15 +39,29 @@ class Cyclic(Strategy):
         return [*stops[:-1], replace(stops[-1], scored=True)]
 
     def prepare(self, visit: Visit) -> None:
-        usual = 0.01 if visit.task.architecture.name == "summary" else 0.1
-        usual = visit.settings.learning_rate if visit.mechanism else usual
-        decay = (1 + math.cos(math.pi * visit.round / self.options.rounds)) / 2
-        rate = (self.options.learning_rate or usual) * decay
+        options, settings = self.options, visit.settings
+        usual = settings.learning_rate if settings.optimiser == "sgd" else visit.task.sgd_rate
+        decay = (1 + math.cos(math.pi * visit.round / options.rounds)) / 2
+        rate = (options.learning_rate or usual) * decay
         # Adam would scale each site's gradients by their own size, and so shift the optimum.
-        visit.settings = visit.settings.fixed(
-            1, learning_rate=rate, min_epoch_steps=1, optimiser="sgd"
-        )
+        visit.settings = settings.fixed(1, learning_rate=rate, min_epoch_steps=1, optimiser="sgd")
+        if (
+            visit.batch_norms
+            and options.rounds - visit.round <= options.frozen_share * options.rounds
+        ):
+            # Each site has trained under its own statistics, but all are scored under one set.
+            visit.freeze_batch_statistics()
+        buffers = visit.model.named_buffers()
+        self.statistics = to_arrays({name: each for name, each in buffers if ".running_" in name})
         if isinstance(visit.model, BayesianModel):
             # Each site bears its share of the one prior, so the rounds add up to the pooled ELBO.
             share = len(visit.train) / max(len(visit.train) + visit.others, SMALL_SITE)
             visit.prior = Prior(visit.model.first_prior, share)
+
+    def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
+        """BatchNorm's statistics would be the last site's, so each moves them by its share."""
+        share = visit.share if visit.learned.any() else 1
+        pooled = {
+            name: old + share * (weights[name] - old) for name, old in self.statistics.items()
+        }
+        return {**weights, **pooled}

@@ -39,7 +39,7 @@ class Lwf(Strategy):
         self.teacher = copy.deepcopy(visit.model).eval().requires_grad_(False)
 
     def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:
-        if not len(self.distilled):
+        if not (len(self.distilled) and self.weight):
             return 0.0
         taught = self.teacher(batch.inputs).float()
         divergence = bernoulli_kl(taught[:, self.distilled], logits[:, self.distilled])

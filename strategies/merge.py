@@ -1,6 +1,5 @@
 """A later site moves the model only in proportion to what it adds to the earlier ones."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -38,10 +37,7 @@ class Merge(Strategy):
         visit.settings = visit.settings.fixed(self.options.epochs)
 
     def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
-        # More labels teach the shared layers more, but not in proportion, as they overlap.
-        own = len(visit.train) * math.sqrt(visit.train.labelled.sum())
-        earlier = visit.others * math.sqrt(visit.learned.sum())
-        share = min(self.options.step * own / (own + earlier), 1)
+        share = min(self.options.step * visit.share, 1)
         merged = {
             name: np.asarray(old + share * (weights[name] - old), old.dtype)
             for name, old in self.incoming.items()

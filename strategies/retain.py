@@ -1,5 +1,8 @@
 """One pass that keeps what earlier sites taught: `lwf`, then `merge`, then `refit-head`."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
@@ -16,11 +19,18 @@ class Retain(Merge):
         weight: NonNegativeFloat = 2.0
 
     options: Options
+    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "icu": {"epochs": 8, "step": 2.5, "weight": 1},
+        # Distillation would crowd the labels out of the clipped gradient.
+        "private": {"step": 1.5, "weight": 0},
+    }
     replayable = keeps_privacy = True
 
     def prepare(self, visit: Visit) -> None:
         super().prepare(visit)
-        self.distiller = Lwf(Lwf.Options(weight=self.options.weight, labels="missing"))
+        # A teacher that has seen less than this site has less to say.
+        weight = self.options.weight * min(visit.others / len(visit.train), 1)
+        self.distiller = Lwf(Lwf.Options(weight=weight, labels="all"))
         self.distiller.prepare(visit)
 
     def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:

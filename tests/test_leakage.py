@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, python
+from helpers import ROOT, python, same_arrays
 from icu_helpers import run_icu, write_event_site
 from sklearn.metrics import roc_auc_score, roc_curve
 
@@ -34,13 +34,27 @@ def unlearnable_site(folder, name, stays=300):
     return site
 
 
+def kept_at(site, exchanges, folder):
+    kept = KeptModels(folder)
+    for name, request, reply in exchanges:
+        if name == site and request.meta["action"] in ("train", "evaluate"):
+            came = request.arrays["weights"]
+            kept.keep(
+                protocol.REQUEST.validate_python(request.meta),
+                came,
+                reply.arrays.get("weights", came),
+            )
+    return kept
+
+
 def test_the_figures_are_those_of_the_roc_curve():
     generator = np.random.default_rng(0)
     members, others = generator.normal(1, 1, 700).round(1), generator.normal(0, 1, 450).round(1)
     found, truth = separation(members, others), np.arange(1150) < 700
     false, true, _ = roc_curve(truth, np.r_[members, others], drop_intermediate=False)
     assert found["auc"] == pytest.approx(roc_auc_score(truth, np.r_[members, others]))
-    assert found["tpr"] == pytest.approx(true[false <= 0.01].max())
+    assert found["tpr"] == pytest.approx(true[false < 4 / 450].max())
+    assert np.isnan(separation(members, others[:198])["tpr"])
     assert found["auc_low"] < 0.760 < found["auc_high"] < found["auc_low"] + 0.07
     assert found["tpr_low"] < found["tpr"] < found["tpr_high"]
 
@@ -60,22 +74,23 @@ def test_an_overfitted_model_is_found_and_one_that_never_learned_there_is_not(ex
     assert pd.read_csv(tmp_path / "out/leakage.csv").shape == leakage.shape
 
     # The hospital finds the same from the models that it kept.
-    kept = KeptModels(tmp_path / "kept")
-    for name, request, reply in exchanges:
-        if name == "a" and request.meta["action"] in ("train", "evaluate"):
-            came = request.arrays["weights"]
-            kept.keep(
-                protocol.REQUEST.validate_python(request.meta),
-                came,
-                reply.arrays.get("weights", came),
-            )
+    kept = kept_at("a", exchanges, tmp_path / "kept")
     own = run_trials(Site("a", [SiteConfig(**sites[0])], tmp_path / "site"), kept.trials())
-    assert list(own["event"][:4]) == ["left"] * 2 + ["came later"] * 2
-    assert list(own["auc"][:4]) == list(leakage["auc"][:4])
+    assert list(own["event"]) == ["left"] * 2 + ["came back"] * 2
+    assert list(own["auc"]) == list(leakage["auc"][:4])
 
     pd.read_csv(sites[0]["path"])[2:].to_csv(sites[0]["path"], index=False)
     with pytest.raises(FedclError, match="changed"):
         fedcl.measure_leakage(tmp_path / "out")
+
+
+def test_a_site_keeps_each_routes_last_round_with_the_model_that_first_came(exchanges, tmp_path):
+    sites = [write_event_site(tmp_path, name, 40) for name in "ab"]
+    run_icu(tmp_path / "out", sites, ["cyclic", "lwf"], strategy={"cyclic": {"rounds": 3}})
+    trials = list(kept_at("a", exchanges, tmp_path / "kept").trials())
+    assert [(trial.request.round, len(trial.models)) for trial in trials] == [(2, 2), (0, 2)]
+    assert same_arrays(trials[0].incoming(), exchanges[2][1].arrays["weights"])
+    assert len(list((tmp_path / "kept").glob("*.safetensors"))) == 5
 
 
 def test_the_sweep_plots_each_epsilon(tmp_path):

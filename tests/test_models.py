@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 import fedcl
 from fedcl.cli import app
 from fedcl.config.site import SiteConfig
-from fedcl.errors import ConfigError, DataError
+from fedcl.errors import ConfigError, DataError, FedclError
 from fedcl.sites.synthetic_cxr import write_mimic_cxr
 from fedcl.sites.synthetic_icu import write_physionet2012
 
@@ -44,6 +44,11 @@ def test_loose_images_reproduce_the_runs_scores_and_thresholds(trained, tmp_path
     found = pd.read_csv(out)
     assert list(found) == ["input", "Edema", "Own finding"]
     assert list(found["input"]) == [first, *rest]
+    table[["path", "patient_id"]].to_csv(unlabelled := tmp_path / "new.csv", index=False)
+    shutil.copytree(images, tmp_path, dirs_exist_ok=True)
+    np.testing.assert_allclose(
+        fedcl.predict(model, unlabelled).iloc[:, 1:], found.iloc[:, 1:], atol=1e-6
+    )
     whole = fedcl.predict(model, images)
     np.testing.assert_allclose(whole.iloc[:, 1:], found.iloc[:, 1:], atol=1e-6)
     assert whole.attrs["dropped"] == {"files that are no images": 1}
@@ -96,6 +101,11 @@ def test_icu_records_predict_alone_and_agree_with_the_export(name, tmp_path):
     )
     alone = fedcl.predict(model, shutil.copy(records / "100003.txt", tmp_path / "bed 4.txt"))
     np.testing.assert_allclose(alone.iloc[:, 1:], expected.iloc[[2], 1:], atol=1e-6)
+    misspelt = (records / "100003.txt").read_text().replace(",HR,", ",Pulse,")
+    (tmp_path / "bed 4.txt").write_text(misspelt)
+    assert "are ignored: Pulse" in "".join(
+        fedcl.predict(model, tmp_path / "bed 4.txt").attrs["notes"]
+    )
     assert agrees_in_onnxruntime(model, records, tmp_path / "m.onnx") == ["Mortality"]
 
     more = TINY_LSTM | {"name": name, "dense": [], "weights": model}
@@ -125,6 +135,8 @@ def test_a_saved_model_starts_a_study_with_its_outputs_matched_by_name(
         start["fc.weight"][labels.index("Own finding")], saved["fc.weight"][-1]
     )
     assert len(labels) == len(saved["fc.bias"]) + 1
+    with pytest.raises(FedclError, match="would replace"):
+        run(trained[0].parent.parent, [site], ["finetune"], model=model)
     with pytest.raises(ConfigError, match="holds a test_resnet that does not fit"):
         run(tmp_path / "out", [site], ["finetune"], model=model | {"name": "resnet18"})
 
@@ -138,6 +150,13 @@ def test_an_own_checkpoint_loads_whole_or_is_refused(exchanges, tmp_path):
     np.testing.assert_array_equal(
         exchanges[1][1].arrays["weights"]["conv1.0.weight"], state["conv1.0.weight"]
     )
-    torch.save({name: value for name, value in state.items() if "layer3" not in name}, file)
-    with pytest.raises(ConfigError, match=r"mine\.ckpt: .* it lacks layer3"):
-        run(tmp_path / "out", sites, ["finetune"], model=model)
+    del exchanges[:]
+    for cause, unfit in {
+        "lacks layer3": {name: value for name, value in state.items() if "layer3" not in name},
+        "lacks .*running_var": {name: value for name, value in state.items() if "_var" not in name},
+        "also has deeper": state | {f"deeper.{name}": value for name, value in state.items()},
+    }.items():
+        torch.save(unfit, file)
+        with pytest.raises(ConfigError, match=rf"mine\.ckpt: .* it {cause}"):
+            run(tmp_path / "out", sites, ["finetune"], model=model)
+    assert not exchanges

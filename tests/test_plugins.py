@@ -70,6 +70,10 @@ def test_an_edited_model_trains_again_and_a_private_strategy_is_accepted(tmp_pat
         run_icu(tmp_path / "out", sites, ["small-logits"], **changes)
         weights.append(saved_weights(tmp_path / "out", "small-logits"))
     assert weights[0] != weights[1]
+    with pytest.raises(ConfigError, match="has changed since it was trained"):
+        fedcl.predict(
+            tmp_path / "out/earlier/1/models/small-logits-seed0", sites[0]["path"], [file]
+        )
 
 
 @pytest.mark.parametrize(
@@ -79,6 +83,7 @@ def test_an_edited_model_trains_again_and_a_private_strategy_is_accepted(tmp_pat
         ("def", r"mine\.py: SyntaxError"),
         ("x = 1", "expected a dict named STRATEGIES"),
         ("STRATEGIES = {'LWF': object}", "a strategy named 'lwf' already"),
+        ("STRATEGIES = {'x': print}", "'x' is not a subclass of Strategy"),
         (MODEL.replace("32, labels", "32, 3"), r"tiny gave \(2, 3\) for 2 samples and 1 labels"),
     ],
 )

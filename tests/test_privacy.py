@@ -30,6 +30,7 @@ from fedcl.privacy.mechanism import Mechanism
 from fedcl.privacy.noise import normal_like
 from fedcl.strategies.ewc import Ewc
 from fedcl.strategies.lwf import Lwf
+from fedcl.strategies.refit_head import RefitHead
 
 QUICK = {"epsilon": 8, "steps": 4}
 
@@ -300,3 +301,36 @@ def test_a_deployed_sites_noise_and_fingerprint_are_its_secret(exchanges, tmp_pa
         seen.append((fingerprint, Parcel.from_bytes(reply).arrays["weights"]["loc"].tobytes()))
     assert seen[0] == seen[1]
     assert not set(seen[0]) & set(seen[2])
+
+
+def test_a_hospitals_sites_share_one_epsilon_and_none_trains_for_another(exchanges, tmp_path):
+    sites = [write_event_site(tmp_path, n, prefix=n) | {"hospital": "h"} for n in "ab"]
+    run_icu(tmp_path / "out", sites, ["finetune"], privacy=QUICK)
+    ledgers = (Ledger(tmp_path / "out/sites" / n / LEDGER_NAME, is_simulated=True) for n in "ab")
+    releases = [entry.release for ledger in ledgers for entry in ledger.entries()]
+    assert epsilon_of(releases, 1e-5) == pytest.approx(8, abs=0.01)
+    other = Site("b", [SiteConfig(**site) for site in sites], tmp_path / "b")
+    assert Parcel.from_bytes(other.handle(exchanges[2][1].to_bytes())).meta["code"] == "not-private"
+
+
+def test_a_studys_own_variables_cannot_probe_a_site_that_demands_privacy(tmp_path):
+    site = write_event_site(tmp_path, "a") | {"policy": {"epsilon": 10}}
+    rate = {"unit": "/min", "range": [0, 211], "typical": 85, "spread": 15}
+    with pytest.raises(SiteFailedError, match="not-private"):
+        run_icu(
+            tmp_path / "out",
+            [site],
+            ["finetune"],
+            privacy=QUICK,
+            model={"variables": {"Heart rate": rate}},
+        )
+
+
+def test_a_promise_of_privacy_does_not_cover_another_parents_hook():
+    class Both(Lwf, RefitHead):
+        pass
+
+    class Tuned(Lwf):
+        pass
+
+    assert (Both.keeps_privacy, Tuned.keeps_privacy) == (False, True)

@@ -50,10 +50,11 @@ def test_bins_hold_every_sample_and_never_few_patients(samples, per_patient, dec
     assert bins or samples < 30 * per_patient or not decimals
 
 
-def test_a_threshold_lies_between_the_classes():
-    assert choose_thresholds(one_label([0, 0, 1, 1], [-5, -3.05, -0.95, 4]))["x"] == pytest.approx(
-        1 / (1 + np.exp(2)), rel=1e-4
-    )
+def test_a_threshold_lies_between_the_classes_and_needs_several_of_each():
+    assert not choose_thresholds(one_label([0] * 20 + [1], [0] * 20 + [1]))
+    assert choose_thresholds(one_label([0, 0, 1, 1] * 3, [-5, -3.055, -0.945, 4] * 3))[
+        "x"
+    ] == pytest.approx(1 / (1 + np.exp(2)), rel=1e-4)
 
 
 def test_a_paired_interval_agrees_with_scipys_paired_bootstrap():
@@ -78,7 +79,7 @@ def test_a_paired_interval_agrees_with_scipys_paired_bootstrap():
         }
         for n, x in models.items()
     )
-    row = compare(macro, draws).iloc[0]
+    row = compare(macro, macro, draws).iloc[0]
     expected = stats.bootstrap(
         (truth, *models.values()),
         lambda y, a, b: roc_auc_score(y, a) - roc_auc_score(y, b),
@@ -86,6 +87,21 @@ def test_a_paired_interval_agrees_with_scipys_paired_bootstrap():
     ).confidence_interval  # fmt: skip
     assert (row["strategy"], row["against"], row["site"]) == ("a", "b", ALL_SITES)
     assert (row["ci_low"], row["ci_high"]) == pytest.approx(expected, abs=0.004)
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_equal_strategies_are_seldom_told_apart_with_few_seeds(seeds):
+    generator, told_apart = np.random.default_rng(seeds), 0
+    for _ in range(100):
+        places = [(name, seed, "s") for name in "ab" for seed in range(seeds)]
+        macro = pd.DataFrame(places, columns=["strategy", "seed", "site"])
+        macro = macro.assign(auroc=generator.normal(0.8, 0.01, len(macro)), privileged=False)
+        draws = {place: (auroc,) * 200 for place, auroc in zip(places, macro["auroc"], strict=True)}
+        row = compare(
+            macro, macro.groupby("strategy").mean(numeric_only=True).reset_index(), draws
+        ).iloc[0]
+        told_apart += not row["ci_low"] < 0 < row["ci_high"]
+    assert 1 <= told_apart <= 10
 
 
 @pytest.fixture

@@ -55,12 +55,13 @@ def test_check_lists_every_bad_row_and_file_at_once(tmp_path):
     (tmp_path / "a/labels.csv").write_text(table.to_csv(index=False) + "p059.png,p9\n")
     for name in ("p040.png", "p041.png"):
         (tmp_path / "a" / name).write_bytes(b"")
+    (tmp_path / "a/p042.png").unlink()
     with pytest.raises(DataError) as caught:
         check_site(SiteConfig(**site), 32)
     for text in (
         *(f"line {line} ('maybe')" for line in range(12, 27)),
         *("line 5 ('2')", "is empty: line 6", "line 8 ('p005.png')", "line 62 has 2 cells"),
-        *("p040.png: cannot be decoded", "p041.png: cannot be decoded"),
+        *("p040.png: cannot be decoded", "p041.png: cannot be decoded", "p042.png"),
     ):
         assert text in str(caught.value)
 
@@ -109,6 +110,16 @@ def test_a_workbook_reads_like_the_clean_table(tmp_path):
     rows[4][2] = "#REF!"
     with pytest.raises(DataError, match=r"line 9 \('#REF!'\)"):
         cohort_of(save_workbook(book, labels=labels))
+
+
+def test_a_merged_cell_counts_for_its_rows_and_an_unsaved_formula_is_refused(tmp_path):
+    path = save_workbook(tmp_path / "t.xlsx", t=[["a", "b"], ["x", 1], ["y", None], ["z", None]])
+    book = openpyxl.load_workbook(path)
+    book["t"].merge_cells("B2:B3")
+    book.save(path)
+    assert list(read_table(path, ["a"])["b"]) == ["1", "1", ""]
+    with pytest.raises(DataError, match="formulas without a saved value, in B2"):
+        read_table(save_workbook(path, t=[["a", "b"], ["x", "=1+0"]]), ["a"])
 
 
 def test_a_workbooks_times_keep_their_meaning(tmp_path):

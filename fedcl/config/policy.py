@@ -24,4 +24,6 @@ class Policy(Settings):
     epsilon: Epsilon | None = None
     """Demands differential privacy, and is the budget of all studies together."""
     delta: Delta = DEFAULT_DELTA
+    own_variables: bool = False
+    """Whether a study may define ICU variables although privacy is demanded."""
     ledger: AnchoredPath | None = None

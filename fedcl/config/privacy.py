@@ -14,9 +14,9 @@ Rate = Annotated[float, Field(ge=1e-4, le=1)]
 DEFAULT_DELTA = 1e-5
 
 _DEFAULTS = {
-    "head": {"clip": 0.05, "learning_rate": 20.0},
+    "head": {"clip": 0.05, "learning_rate": 200.0},
     "image": {"clip": 1.0, "learning_rate": 0.05},
-    "summary": {"clip": 1.5, "learning_rate": 0.3},
+    "summary": {"clip": 1.5, "learning_rate": 0.5},
     "lstm": {"clip": 1.0, "learning_rate": 1.5},
 }
 

@@ -1,5 +1,6 @@
 """A DICOM file's picture, as a viewer would show it."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pydicom
 from numpy.typing import NDArray
 from pydicom.encaps import get_frame
 from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_file_meta_info
 from pydicom.pixels.processing import apply_modality_lut, apply_windowing
 from pydicom.uid import JPEGTransferSyntaxes
 
@@ -22,6 +24,14 @@ def open_dicom(path: Path | str, **options: Any) -> pydicom.Dataset:
         return pydicom.dcmread(path, **options)
     except InvalidDicomError:
         raise ValueError("it lacks the DICOM file header, and is not named .png or .jpg") from None
+
+
+def is_no_picture(path: Path) -> bool:
+    """Whether it says that it is something else, such as a dose report or a directory."""
+    with suppress(Exception):  # Decoding will say what is wrong with it.
+        kind = read_file_meta_info(path).MediaStorageSOPClassUID
+        return not kind.is_private and "Storage" in kind.name and "Image" not in kind.name
+    return False
 
 
 def decode_dicom(path: Path) -> NDArray[np.float32]:

@@ -8,6 +8,7 @@ from fedcl.errors import MAX_LISTED, DataError, listing
 
 MAX_CHECKED = 1000
 _found: ContextVar[list[str] | None] = ContextVar("problems", default=None)
+_asides: ContextVar[list[str]] = ContextVar("asides")
 
 
 def complain(subject: str, places: Sequence[object] = (), separator: str = ", ") -> None:
@@ -19,15 +20,22 @@ def complain(subject: str, places: Sequence[object] = (), separator: str = ", ")
     found.append(message)
 
 
+def mention(subject: str, places: Sequence[object]) -> None:
+    """No problem by itself, but listed with those that a check finds."""
+    if places and _found.get() is not None:
+        _asides.get().append(subject + listing(places, ", ", MAX_CHECKED))
+
+
 def raise_noted() -> None:
     """Before anything that was read is stored or shown."""
     if found := _found.get():
-        raise DataError(listing(list(dict.fromkeys(found)), "\n", MAX_CHECKED))
+        raise DataError(listing(list(dict.fromkeys([*found, *_asides.get()])), "\n", MAX_CHECKED))
 
 
 @contextmanager
 def every_problem() -> Iterator[None]:
     token = _found.set([])
+    _asides.set([])
     try:
         yield
     except Exception:  # After a bad row, another failure may be only its consequence.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fedcl.config.site import Selection
 from fedcl.data.cohort import Cohort
-from fedcl.data.problems import complain
+from fedcl.data.problems import complain, mention
 from fedcl.data.splits import patient_lots
 from fedcl.errors import DataError
 
@@ -39,6 +39,7 @@ def drop_missing_files(cohort: Cohort) -> Cohort:
     missing = ~paths.map(os.path.isfile).astype(bool)
     if missing.all():
         raise DataError(f"{cohort.source}: none of its images exists, such as {paths.iloc[0]}")
+    mention("Missing files, which would be dropped: ", list(paths[missing]))
     absent = (*cohort.missing_files, *paths[missing])
     return replace(cohort.drop(missing, "missing file"), missing_files=absent)
 

@@ -23,6 +23,8 @@ from fedcl.errors import DataError, listing
 
 SEPARATORS = ",;\t|"
 BLANKS = ["", "na", "n/a", "#n/a", "nan", "null"]
+_PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_PARQUET, *_WORKBOOKS)
 HEADER_SEARCH_LINES = 50
 MAX_TABLE_CHARACTERS = 1 << 30
 MAX_PARQUET_CELLS = 1 << 28
@@ -107,9 +109,9 @@ class Header(NamedTuple):
 def read_table(path: Path, required: Sequence[str]) -> Table:
     """Read Parquet, a workbook or UTF-8 text. The header is the first line with `required`."""
     with explained(path):
-        if path.suffix.lower() in (".parquet", ".pq"):
+        if path.suffix.lower() in _PARQUET:
             return _read_parquet(path, required)
-        is_workbook = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
+        is_workbook = path.suffix.lower() in _WORKBOOKS
         table = parse_table(path, _sheet(path, required) if is_workbook else _lines(path), required)
     if table.cells.empty:
         raise DataError(f"{path}: no rows below the header")

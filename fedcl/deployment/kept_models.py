@@ -1,6 +1,5 @@
 """The models that a deployed site has seen, kept so that it can test them for leakage by itself."""
 
-import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
@@ -22,8 +21,12 @@ class _Sighting(BaseModel):
     time: datetime
     request: protocol.Train | protocol.Evaluate
     weights: str
-    incoming: str | None
-    """Only at a route's first training here."""
+    origin: str
+    """Of a training, the model that first came on its route; of a final model, what left."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.time:%Y%m%dT%H%M%S%f}.json"
 
 
 class KeptModels:
@@ -31,52 +34,57 @@ class KeptModels:
         self._folder = folder
 
     def keep(self, request: protocol.Train | protocol.Evaluate, came: Arrays, left: Arrays) -> None:
-        is_first = isinstance(request, protocol.Train) and not request.round
-        is_first = is_first and not any(source.coreset for source in request.sources)
-        sighting = _Sighting(
-            time=datetime.now(UTC),
-            request=request,
-            incoming=self._store(came) if is_first else None,
-            weights=self._store(left),
-        )
-        write_atomically(
-            self._folder / f"{sighting.time:%Y%m%dT%H%M%S%f}.json", sighting.model_dump_json()
-        )
-        total = 0
-        for path in sorted(self._folder.iterdir(), key=os.path.getmtime, reverse=True):
-            if (total := total + path.stat().st_size) > MAX_BYTES:
-                path.unlink()
+        """Of a route, its last training here and its final model."""
+        sightings = self._sightings()
+        if isinstance(request, protocol.Evaluate):
+            if not (origin := request.details and request.details.descends_from):
+                return
+        elif any(source.coreset for source in request.sources):
+            return
+        elif request.round and (same := [s for s in sightings if _same_route(s, request)]):
+            sightings.remove(same[-1])
+            origin = same[-1].origin
+        else:
+            origin = self._store(came)
+        now = datetime.now(UTC)
+        new = _Sighting(time=now, request=request, weights=self._store(left), origin=origin)
+        write_atomically(self._folder / new.name, new.model_dump_json())
+        self._keep_only([*sightings, new])
 
     def trials(self) -> Iterator[Trial]:
-        """A site is not told the route, so a later model counts for the last training like it."""
-        groups: list[list[_Sighting]] = []
-        latest: dict[str, list[_Sighting]] = {}
-        for path in sorted(self._folder.glob("*.json")):
-            seen = _Sighting.model_validate_json(path.read_bytes())
-            kind = seen.request.model_dump_json(include={"architecture", "seed", "labels"})
-            if seen.incoming:
-                groups.append([])
-                latest[kind] = groups[-1]
-            latest.get(kind, []).append(seen)
-        for first, *rest in groups:
-            left = [each for each in (first, *rest) if isinstance(each.request, protocol.Train)]
-            scored = [each for each in rest if each not in left]
-            # Of a route with many rounds, only the first and the last.
-            unique = {each.weights: each for each in [*scored, left[-1], first]}
-            models = tuple(
-                (_columns(each), partial(self._load, each.weights))
-                for each in sorted(unique.values(), key=lambda each: each.time)
-                if self._path(each.weights).exists()
+        sightings = self._sightings()
+        for left in (each for each in sightings if isinstance(each.request, protocol.Train)):
+            later = {
+                each.weights: each
+                for each in sightings
+                if isinstance(each.request, protocol.Evaluate)
+                and each.origin == left.weights != each.weights
+            }
+            models = (
+                (_columns(s), partial(self._load, s.weights)) for s in (left, *later.values())
             )
-            if models and first.incoming and self._path(first.incoming).exists():
-                yield Trial(first.request, partial(self._load, first.incoming), models)
+            yield Trial(left.request, partial(self._load, left.origin), tuple(models))
+
+    def _sightings(self) -> list[_Sighting]:
+        paths = sorted(self._folder.glob("*.json"))
+        return [_Sighting.model_validate_json(path.read_bytes()) for path in paths]
+
+    def _keep_only(self, sightings: list[_Sighting]) -> None:
+        """As many of the newest as fit."""
+        sizes = {path: path.stat().st_size for path in self._folder.iterdir()}
+        kept: set[Path] = set()
+        for each in reversed(sightings):
+            needed = {self._folder / each.name, self._path(each.weights), self._path(each.origin)}
+            if kept and sum(sizes.get(path, 0) for path in kept | needed) > MAX_BYTES:
+                break
+            kept |= needed
+        for path in sorted(sizes.keys() - kept, key=lambda path: path.suffix):
+            path.unlink()
 
     def _store(self, weights: Arrays) -> str:
         parcel = Parcel({"weights": weights})
-        if (path := self._path(parcel.digest)).exists():
-            path.touch()
-        else:
-            parcel.save(path)
+        if not self._path(parcel.digest).exists():
+            parcel.save(self._path(parcel.digest))
         return parcel.digest
 
     def _load(self, name: str) -> Arrays:
@@ -86,10 +94,15 @@ class KeptModels:
         return self._folder / f"{name[:32]}.safetensors"
 
 
+def _same_route(earlier: _Sighting, request: protocol.Train) -> bool:
+    route = {"action", "architecture", "seed", "sources", "recipes"}
+    return earlier.request.model_dump(include=route) == request.model_dump(include=route)
+
+
 def _columns(seen: _Sighting) -> dict[str, Any]:
     return {
         "time": f"{seen.time:%Y-%m-%d %H:%M}",
         "seed": seen.request.seed,
         "model": seen.weights[:12],
-        "event": "left" if isinstance(seen.request, protocol.Train) else "came later",
+        "event": "left" if isinstance(seen.request, protocol.Train) else "came back",
     }

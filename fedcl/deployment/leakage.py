@@ -5,17 +5,21 @@ from pathlib import Path
 
 import pandas as pd
 
+from fedcl.config.policy import Policy
 from fedcl.deployment.kept_models import KeptModels
 from fedcl.deployment.kit import Kit
-from fedcl.deployment.reception import open_site
 from fedcl.deployment.site_files import read_site_files
 from fedcl.errors import FedclError
+from fedcl.federation.site import Site
 from fedcl.leakage.trials import run_trials
 from fedcl.learning.tasks import make_task
 
 
 def measure_at_site(kit: Kit, site_files: Sequence[Path], patients: int) -> pd.DataFrame:
-    site = open_site(kit, read_site_files(kit, site_files))
+    configs = read_site_files(kit, site_files)
+    # Nothing leaves, so a budget that was set since need not hide the earlier models.
+    policy = (configs[0].policy or Policy()).model_copy(update={"epsilon": None})
+    site = Site(configs[0].name, configs, kit.state, policy, kit.ledger)
     trials = [
         trial
         for trial in KeptModels(kit.models).trials()

@@ -29,10 +29,6 @@ class _Message(NamedTuple):
     arrays: Mapping[str, Arrays]
 
 
-def open_site(kit: Kit, configs: Sequence[SiteConfig]) -> Site:
-    return Site(configs[0].name, configs, kit.state, configs[0].policy or Policy(), kit.ledger)
-
-
 class Reception:
     def __init__(self, kit: Kit, site_files: Sequence[Path]) -> None:
         self._kit, self._site_files = kit, site_files
@@ -50,7 +46,7 @@ class Reception:
                 KeptModels(self._kit.models).keep(
                     request.header, came, reply.arrays.get("weights", came)
                 )
-            except OSError as error:
+            except (OSError, ValidationError) as error:
                 _log.warning("A model could not be kept for `fedcl leakage`: %s", error)
         return content
 
@@ -62,7 +58,11 @@ class Reception:
             _log.warning("%s", error)
             return _failure("bad-data")
         if not self._opened or self._opened[0] != configs:
-            self._opened = configs, open_site(self._kit, configs)
+            own, kit = configs[0], self._kit
+            self._opened = (
+                configs,
+                Site(own.name, configs, kit.state, own.policy or Policy(), kit.ledger),
+            )
         site = self._opened[1]
         reply = site.handle(message)
         if detail := site.state.last_error():

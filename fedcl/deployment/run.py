@@ -49,6 +49,7 @@ def run_deployed(
         coordinator.require_site(name)
 
     folder = RunFolder(out)
+    folder.refuse_own_model(study)
     with alone(coordinator.study_lock, "another study runs here"), folder.claimed():
         for name in coordinator.sites():
             coordinator.mailbox(name).clear()

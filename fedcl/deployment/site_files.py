@@ -8,6 +8,7 @@ from fedcl.data.reader import find_reader
 from fedcl.deployment.kit import Kit
 from fedcl.errors import ConfigError, suggestion
 from fedcl.plugins import load_plugin_files, plugin_names
+from fedcl.privacy.ledger import Ledger
 
 
 def read_site_files(kit: Kit, site_files: Sequence[Path]) -> list[SiteConfig]:
@@ -21,6 +22,9 @@ def read_site_files(kit: Kit, site_files: Sequence[Path]) -> list[SiteConfig]:
     for other in others:
         if (other.home, other.policy) != (own.home, own.policy):
             raise ConfigError(f"sites {name!r} and {other.name!r} differ in hospital or [policy]")
+    ledger = own.policy and own.policy.ledger
+    if ledger and ledger != kit.ledger.resolve() and Ledger(kit.ledger).entries():
+        raise ConfigError(f"{kit.ledger}: holds spending that {ledger} would forget; move it there")
     load_plugin_files(own.plugins)
     installed = plugin_names("strategy")
     for strategy in own.policy.strategies or () if own.policy else ():

@@ -9,15 +9,18 @@ from fedcl.federation.protocol import Description
 from fedcl.privacy.accounting import Release, epsilon_of
 
 
-def releases_at(site: str, plans: Sequence[Plan], seeds: int = 1) -> list[Release]:
-    """Steps that strategies share are released once."""
+def releases_at(
+    site: str, study: NamedStudy, plans: Sequence[Plan], seeds: int = 1
+) -> list[Release]:
+    """At the site's whole hospital. Steps that strategies share are released once."""
+    homes = {each.name: each.home for each in study.sites}
 
     def identified(plan: Plan) -> Iterator[tuple[object, Release]]:
-        for visit in (visit for visit in plan.visits if visit.node == site):
+        for visit in (visit for visit in plan.visits if homes[visit.node] == homes[site]):
             for protection in filter(None, (visit.protection, visit.handover_protection)):
                 for purpose, release in protection.releases.items():
                     step = visit.lineage, repr(visit.handovers) * (purpose == "fisher")
-                    yield (purpose, release, None if purpose == "centre" else step), release
+                    yield (purpose, release, visit.node if purpose == "centre" else step), release
 
     return list(dict(each for plan in plans for each in identified(plan)).values()) * seeds
 
@@ -40,7 +43,9 @@ def check_budgets(
                 f"site {name!r} demands differential privacy, so it gives no validation scores: "
                 "under another seed, it trains on those patients"
             )
-        if (total := epsilon_of(releases_at(name, plans, len(study.seeds)), delta)) > epsilon:
+        if (
+            total := epsilon_of(releases_at(name, study, plans, len(study.seeds)), delta)
+        ) > epsilon:
             raise ConfigError(
                 f"the study's strategies and seeds together would spend an epsilon of {total:.2f} "
                 f"at site {name!r}, which allows {epsilon:g}; lower [privacy] epsilon, or run fewer"

@@ -28,6 +28,8 @@ def read_samples(site: SiteConfig, task: Task) -> Cohort:
     if not site.path.exists():
         raise DataError(f"{site.path}: does not exist (the path of site {site.name!r})")
     cohort = read(site)
+    if cohort.rows.empty:
+        raise DataError(f"{site.path}: the reader {site.reader} found no sample")
     if site.select.part:
         part, parts = site.select.part
         elsewhere = patient_lots(cohort.rows["patient"], "part") % parts != part - 1

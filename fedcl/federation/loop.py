@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -35,6 +35,8 @@ class Step:
     seed: int
     visit: PlannedVisit
     rehearsal: Rehearsal | None = None
+    last_left: str = ""
+    """The digest of the weights that last left this node on the route."""
 
     @property
     def is_final(self) -> bool:
@@ -162,17 +164,20 @@ class VisitLoop:
         weights: Arrays = {}
         carried: Mapping[str, Arrays] = {}
         learned: tuple[str, ...] = ()
+        left: dict[str, str] = {}
         for visit in plan.visits:
             if not visit.adapting:
                 read = partial(initial_weights, self._study, self.labels, seed, self._store)
                 weights, carried, learned = read(), {}, ()
-            incoming_digest = Parcel({"weights": weights}).digest
+                incoming_digest = Parcel({"weights": weights}).digest
             training, *later_steps = self._steps(plan, seed, visit)
             incoming, known_before = {"weights": weights, **carried}, learned
             key, trained = self._perform(training, incoming, learned)
             read_incoming, read = read, partial(self._store.weights, key)
             weights, outcome = trained.arrays["weights"], protocol.Trained(**trained.meta)
             learned = tuple(label for label in self.labels if label in learned + outcome.labels)
+
+            left[visit.node] = Parcel({"weights": weights}).digest
 
             scored, scores, rehearsed = {"weights": weights}, {}, []
             details: dict[str, Details] = {}
@@ -185,6 +190,7 @@ class VisitLoop:
                     key, scored = step_key, dict(answer.arrays)
                     rehearsed.append(Rehearsed(step.rehearsal, Parcel(scored).digest))
                 elif step.action == "evaluate":
+                    step = replace(step, last_left=left.get(step.node, ""))
                     step_key, answer = self._perform(step, scored, learned)
                     evaluated = protocol.Evaluated.model_validate(answer.meta)
                     scores[step.node] = evaluated.scores
@@ -200,7 +206,7 @@ class VisitLoop:
                 self.labels,
                 learned,
                 incoming_digest,
-                Parcel({"weights": weights}).digest,
+                left[visit.node],
                 outcome.history,
                 scores,
                 partial(self._store.weights, key),
@@ -209,6 +215,7 @@ class VisitLoop:
                 details,
                 tuple(sent),
             )
+            incoming_digest = left[visit.node]
 
     def _sent(self, key: str, step: Step, answer: Parcel) -> list[Sent]:
         named = {"weights": make_task(self._study.model.architecture).kind_of_weights}
@@ -259,7 +266,9 @@ class VisitLoop:
         if step.action == "evaluate":
             # A threshold is a choice made on validation data, which no noise covers.
             details = protocol.WantedDetails(
-                groups=sites[step.node].groups, thresholds=not study.privacy
+                groups=sites[step.node].groups,
+                thresholds=not study.privacy,
+                descends_from=step.last_left,
             )
             return protocol.Evaluate(
                 **common,

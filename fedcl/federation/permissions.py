@@ -62,8 +62,18 @@ def check_request(policy: Policy, request: protocol.ModelRequest, task: Task) ->
         raise RefusedError("not-allowed", f"[policy] {objection}")
 
 
-def check_privacy(policy: Policy | None, request: protocol.ModelRequest) -> None:
+def check_privacy(site: str, policy: Policy | None, request: protocol.TaskRequest) -> None:
     is_demanded = bool(policy and policy.epsilon)
+    if (
+        policy
+        and is_demanded
+        and not policy.own_variables
+        and getattr(request.architecture, "variables", None)
+    ):
+        raise RefusedError(
+            "not-private",
+            "a study's own variables could probe single values; see [policy] own_variables",
+        )
     if isinstance(request, protocol.Evaluate):
         if len(request.sources) > 1 or request.sources[0].coreset:
             raise RefusedError("bad-request", "asked to score other patients than one site's")
@@ -71,14 +81,14 @@ def check_privacy(policy: Policy | None, request: protocol.ModelRequest) -> None
             raise RefusedError("not-private", "validation patients are trained on in other seeds")
     elif isinstance(request, protocol.VisitRequest) and request.protection:
         (source, *others), releases = request.sources, request.protection.releases
-        if others or source.coreset or source.share != 1:
+        if others or source.site != site or source.coreset or source.share != 1:
             raise RefusedError("not-private", "asked for other patients than its training split")
         if isinstance(request, protocol.Train) and "gradient" not in releases:
             raise RefusedError("bad-request", "asked to train without noise on the gradients")
         for recipe in request.recipes:
             if not recipe.build().keeps_privacy:
                 raise RefusedError("not-private", f"{recipe.method!r} does not keep privacy")
-    elif is_demanded:
+    elif is_demanded and isinstance(request, protocol.VisitRequest):
         raise RefusedError("not-private", "[policy] epsilon demands differential privacy")
 
 

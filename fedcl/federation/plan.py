@@ -81,9 +81,9 @@ def _recipe(name: str, study: NamedStudy) -> Recipe:
         if kind.number_sets in settings:
             raise ConfigError(f"[strategy.{name}]: its name sets {kind.number_sets}") from None
         method, settings[kind.number_sets] = numbered[1], float(numbered[2])
-    options = kind.Options.parse(
-        {**kind.task_defaults.get(study.task, {}), **settings}, origin=f"[strategy.{name}]"
-    )
+    private = kind.task_defaults.get("private", {}) if study.privacy else {}
+    defaults = {**kind.task_defaults.get(study.task, {}), **private}
+    options = kind.Options.parse(defaults | settings, origin=f"[strategy.{name}]")
     return Recipe(
         method=method, settings=options.model_dump(mode="json"), source=source_digest(kind)
     )
@@ -133,7 +133,7 @@ def plan_strategy(name: str, study: NamedStudy, *, may_grow: bool = False) -> Pl
         return plan
     for obstacle in _obstacles_to_privacy(plan):
         raise ConfigError(f"strategy {name!r} cannot be made private: {obstacle}")
-    return replace(plan, visits=tuple(_protected(visits, study.privacy)))
+    return replace(plan, visits=tuple(_protected(visits, study.privacy, homes)))
 
 
 def _obstacles_to_privacy(plan: Plan) -> Iterator[str]:
@@ -152,12 +152,17 @@ def _obstacles_to_privacy(plan: Plan) -> Iterator[str]:
             yield f"the class of {recipe.method!r} does not declare keeps_privacy"
 
 
-def _protected(visits: Sequence[PlannedVisit], privacy: PrivacySettings) -> Iterator[PlannedVisit]:
-    trainings = Counter(visit.node for visit in visits)
-    handovers = Counter(visit.node for visit in visits if visit.handovers)
+def _protected(
+    visits: Sequence[PlannedVisit], privacy: PrivacySettings, homes: Mapping[str, str]
+) -> Iterator[PlannedVisit]:
+    """A hospital's sites may hold stays of the same patients, so they share one epsilon."""
+    sites = Counter(homes.values())
+    trainings = Counter(homes[visit.node] for visit in visits)
+    handovers = Counter(homes[visit.node] for visit in visits if visit.handovers)
     noise_so_far = ""
     for visit in visits:
-        training, handover = protections(privacy, trainings[visit.node], handovers[visit.node])
+        home = homes[visit.node]
+        training, handover = protections(privacy, sites[home], trainings[home], handovers[home])
         noise_so_far = digest(noise_so_far * visit.adapting, training.model_dump())
         yield replace(
             visit,

@@ -130,6 +130,8 @@ class WantedDetails(Header):
     groups: str
     """The site's own digest, sent back so that the step's key changes when its groups do."""
     thresholds: bool
+    descends_from: str
+    """The digest of the weights that last left this site on the model's route, if any did."""
 
 
 class Evaluate(ModelRequest):

@@ -79,10 +79,9 @@ class Site:
             return self._identify()
 
         task = make_task(request.architecture)
-        if isinstance(request, protocol.ModelRequest):
-            if self._policy:
-                check_request(self._policy, request, task)
-            check_privacy(self._policy, request)
+        if self._policy and isinstance(request, protocol.ModelRequest):
+            check_request(self._policy, request, task)
+        check_privacy(self.name, self._policy, request)
         try:
             if isinstance(request, protocol.Describe):
                 return self._describe(task, request.is_private or bool(self._budget))
@@ -137,7 +136,7 @@ class Site:
         if is_private:
             digests = description.model_dump(include={"fingerprint", "groups"}).items()
             withheld = {"dropped": {}, "masked_values": 0}
-            withheld |= {name: self._ledger.disguise(value) for name, value in digests}
+            withheld |= {name: self._disguise(value, task) for name, value in digests}
             description = description.model_copy(update=withheld)
         return Outgoing(description)
 
@@ -151,7 +150,7 @@ class Site:
         wanted = {}
         for purpose, release in protection.releases.items():
             # Noise that was used twice could be subtracted, so all that shapes a release names it.
-            cause = backbone_digest(visit.model) if purpose == "centre" else step
+            cause = backbone_digest(visit.task, visit.model) if purpose == "centre" else step
             facts = version("fedcl"), self._min_patients, data, request.seed, release.model_dump()
             wanted[digest(purpose, cause, *facts)] = purpose, release
         keys = self._ledger.charge(wanted, *self._budget or (None, DEFAULT_DELTA))
@@ -233,7 +232,11 @@ class Site:
         """Whether its data is still that which `source` names."""
         own = self._holding(source.site, task).fingerprint
         is_plain = source.fingerprint == own and not self._budget
-        return is_plain or source.fingerprint == self._ledger.disguise(own)
+        return is_plain or source.fingerprint == self._disguise(own, task)
+
+    def _disguise(self, value: str, task: Task) -> str:
+        """Equal digests under two ranges of a variable would show that no value lies between."""
+        return self._ledger.disguise(digest(value, task.architecture.model_dump()))
 
     def _holding(self, name: str, task: Task) -> Holding:
         if name not in self._data:

@@ -7,13 +7,15 @@ from pathlib import Path
 import torch
 
 from fedcl.config.study import NamedStudy
+from fedcl.data.tables import name_key
 from fedcl.errors import ConfigError, listing
 from fedcl.federation.store import StepStore
 from fedcl.hashing import derive_seed, digest
 from fedcl.learning.device import reproducible
-from fedcl.learning.head import find_head
+from fedcl.learning.gradients import sample_gradients
+from fedcl.learning.head import find_head, head_of
 from fedcl.learning.saved import WEIGHTS, SavedModel
-from fedcl.learning.task import Task
+from fedcl.learning.task import Batch, Task
 from fedcl.learning.tasks import make_task
 from fedcl.learning.weights import to_arrays
 from fedcl.parcel import Arrays, Parcel
@@ -50,12 +52,14 @@ def _from_saved_model(task: Task, folder: Path, labels: Sequence[str]) -> Arrays
     saved, network = SavedModel.load(folder), task.build_model(len(labels))
     own, given = network.state_dict(), saved.network.state_dict()
     if list(labels) != saved.outputs and task.name == saved.task.name == "cxr":
-        head = find_head(network)[0]
+        if not (found := head_of(network)):
+            raise ConfigError(f"{folder}: other labels need a network with get_classifier()")
+        head, places = found[0], {name_key(label): place for place, label in enumerate(labels)}
         for name in filter(given.__contains__, (f"{head}.weight", f"{head}.bias")):
             rows = own[name].clone()
-            for label in set(labels) & set(saved.learned):
-                if rows.shape[1:] == given[name].shape[1:]:
-                    rows[labels.index(label)] = given[name][saved.outputs.index(label)]
+            for label, column in zip(saved.learned, saved.columns, strict=True):
+                if name_key(label) in places and rows.shape[1:] == given[name].shape[1:]:
+                    rows[places[name_key(label)]] = given[name][column]
             given[name] = rows
     unfit = [name for name in own if name not in given or given[name].shape != own[name].shape]
     if unfit or saved.task.architecture.name != task.architecture.name:
@@ -80,8 +84,26 @@ def check_model(study: NamedStudy) -> None:
             _from_saved_model(task, start, SavedModel.load(start).outputs)
         elif isinstance(start, Path) and not start.is_file():
             raise ConfigError(f"{start}: no such file (weights under [model])")
+        elif isinstance(start, Path):
+            task.build_model(1, start)
         if study.privacy and study.privacy.trained == "head":
             try:
                 find_head(task.build_model(1))
             except ConfigError as error:
                 raise ConfigError(f'{error}; set trained = "all" under [privacy]') from None
+        elif study.privacy and task.architecture.source:
+            _try_sample_gradients(task)
+
+
+def _try_sample_gradients(task: Task) -> None:
+    """A site would be charged before it found out."""
+    model, blank = (
+        task.build_model(1).eval(),
+        Batch(torch.zeros(2, *task.input_shape), torch.zeros(2, 1)),
+    )
+    try:
+        list(sample_gradients(model, dict(model.named_parameters()), lambda _, z: z.sum(), blank))
+    except RuntimeError as error:
+        raise ConfigError(
+            f"[model] cannot be made private: torch.func cannot run it: {error}"
+        ) from None

@@ -1,5 +1,7 @@
 """Multi-label chest X-ray classification with any timm model."""
 
+import math
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +26,7 @@ from fedcl.progress import Report
 
 # timm's default for this name is a later training recipe, not the original ImageNet weights.
 _PAPER_WEIGHTS = {"densenet121": "densenet121.tv_in1k"}
+_OTHER_HEADS_TENSORS = 4
 
 
 class ChestXray(Task[ImageArchitecture]):
@@ -47,32 +50,43 @@ class ChestXray(Task[ImageArchitecture]):
         if self.architecture.source:
             model = build_own_model(self.architecture, self.input_shape, outputs)
             return load_checkpoint(model, pretrained) if isinstance(pretrained, Path) else model
-        model = self._timm_model(outputs, pretrained)
-        if isinstance(pretrained, Path):
-            # timm leaves what a file lacks at random, without a word. Two builds then differ.
-            twin = self._timm_model(outputs, pretrained).state_dict()
-            head = self._timm_config.classifier or ""
-            if absent := [
-                name
-                for name, tensor in model.state_dict().items()
-                if not name.startswith(head) and not tensor.equal(twin[name])
-            ]:
-                raise ConfigError(
-                    f"{pretrained}: not weights for this model: it lacks {listing(absent)}"
-                )
-        return model
+        if not isinstance(pretrained, Path):
+            return self._timm_model(outputs, pretrained)
+        tensors = read_checkpoint(pretrained)
+        self._refuse_unfit(pretrained, tensors)
+        return self._timm_model(outputs, pretrained, tensors)
 
-    def _timm_model(self, outputs: int, pretrained: bool | Path) -> nn.Module:
+    def _refuse_unfit(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
+        """timm renames what it can and is silent on the rest, so marked tensors go through it."""
+        marked = {
+            name: each * math.nan if each.is_floating_point() else each
+            for name, each in tensors.items()
+        }
+        head = self._timm_config.classifier or ""
+        own, given = (
+            {
+                name: each
+                for name, each in state.items()
+                if each.is_floating_point() and not name.startswith(head)
+            }
+            for state in (self._timm_model(1, path, marked).state_dict(), tensors)
+        )
+        if absent := [name for name, each in own.items() if not each.isnan().any()]:
+            raise ConfigError(f"{path}: not weights for this model: it lacks {listing(absent)}")
+        if len(given) > len(own) + _OTHER_HEADS_TENSORS:
+            extra = listing([name for name in given if name not in own])
+            raise ConfigError(f"{path}: not weights for this model: it also has {extra}")
+
+    def _timm_model(
+        self, outputs: int, pretrained: bool | Path, tensors: Mapping[str, Tensor] | None = None
+    ) -> nn.Module:
         import timm
 
         options: dict[str, Any] = {"in_chans": 1, "num_classes": outputs}
         if self._timm_config.fixed_input_size:
             options["img_size"] = self.architecture.image_size
-        if isinstance(pretrained, Path):
-            options["pretrained_cfg_overlay"] = {
-                "state_dict": read_checkpoint(pretrained),
-                "custom_load": False,
-            }
+        if tensors is not None:
+            options["pretrained_cfg_overlay"] = {"state_dict": dict(tensors), "custom_load": False}
         try:
             model = timm.create_model(self._timm_name, pretrained=bool(pretrained), **options)
         except Exception as error:  # The hub client and the loaders raise many types.

@@ -14,7 +14,8 @@ from fedcl.learning.metrics import scorable, score_labels
 MAX_BINS = 20
 PATIENTS_IN_A_BIN = 10
 PATIENTS_IN_A_GROUP = 20
-OF_EACH_CLASS_IN_A_GROUP = 5
+OF_EACH_CLASS = 5
+"""Patients behind a group's score or a threshold."""
 _GROUP_RESAMPLES = 200
 # A grid, so that a threshold is no patient's own score.
 _THRESHOLDS = np.linspace(-12, 12, 2401)
@@ -99,7 +100,7 @@ def score_groups(
     resamples: int,
 ) -> Iterator[Group]:
     for name, members in groups.items():
-        part = predictions.of(members).scorable(max(min_scored, OF_EACH_CLASS_IN_A_GROUP))
+        part = predictions.of(members).scorable(max(min_scored, OF_EACH_CLASS))
         patients, labels = len(np.unique(part.patients)), len(list(part.by_label()))
         if labels and patients >= max(min_patients, PATIENTS_IN_A_GROUP):
             arrays = part.labels, part.targets, part.logits, part.patients
@@ -112,11 +113,12 @@ def score_groups(
 def choose_thresholds(predictions: Predictions) -> dict[str, float]:
     """For each label, the probability at which sensitivity plus specificity is greatest."""
     thresholds = {}
-    for label, truth, logits, _ in predictions.by_label():
+    for label, truth, logits, _ in predictions.scorable(OF_EACH_CLASS).by_label():
         missed, cleared = (
             np.searchsorted(np.sort(part), _THRESHOLDS) / len(part)
             for part in (logits[truth], logits[~truth])
         )
-        best = np.flatnonzero(np.isclose(cleared - missed, (cleared - missed).max()))
-        thresholds[label] = float(f"{expit(_THRESHOLDS[best[len(best) // 2]]):.6g}")
+        if (gain := (cleared - missed).max()) > 0:
+            best = np.flatnonzero(np.isclose(cleared - missed, gain))
+            thresholds[label] = float(f"{expit(_THRESHOLDS[best[len(best) // 2]]):.6g}")
     return thresholds

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fedcl.data.cache import CachedImages
 from fedcl.data.samples import Samples
 from fedcl.errors import ConfigError
+from fedcl.learning.task import Task
 from fedcl.parcel import Parcel
 from fedcl.storage import write_atomically
 
@@ -31,13 +32,11 @@ def find_head(model: nn.Module) -> tuple[str, nn.Linear]:
     return found
 
 
-def backbone_digest(model: nn.Module) -> str:
+def backbone_digest(task: Task, model: nn.Module) -> str:
     head = f"{find_head(model)[0]}."
     tensors = {name: t for name, t in model.state_dict().items() if not name.startswith(head)}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-    # The configuration names the network, and fixes how its inputs are scaled.
-    config = getattr(model, "pretrained_cfg", {})
-    meta = {key: config.get(key) for key in ("architecture", "mean", "std")}
+    meta = {"architecture": task.architecture.model_dump(), "preprocessing": task.preprocessing()}
     return Parcel({"weights": arrays}, meta).digest
 
 
@@ -49,16 +48,21 @@ def recorded_features(model: nn.Module) -> Iterator[list[Tensor]]:
         yield seen
 
 
-def cached_features(model: nn.Module, samples: Samples) -> NDArray[Any] | None:
+def cached_features(task: Task, model: nn.Module, samples: Samples) -> NDArray[Any] | None:
     if not isinstance(images := samples.inputs, CachedImages) or not _folder(images).exists():
         return None
-    if not head_of(model) or not (path := _folder(images) / backbone_digest(model)[:32]).exists():
+    if (
+        not head_of(model)
+        or not (path := _folder(images) / backbone_digest(task, model)[:32]).exists()
+    ):
         return None
     return safetensors.numpy.load_file(path)["features"][samples.rows]
 
 
-def cache_features(model: nn.Module, images: CachedImages, features: NDArray[np.float32]) -> None:
-    path = _folder(images) / backbone_digest(model)[:32]
+def cache_features(
+    task: Task, model: nn.Module, images: CachedImages, features: NDArray[np.float32]
+) -> None:
+    path = _folder(images) / backbone_digest(task, model)[:32]
     write_atomically(path, safetensors.numpy.save({"features": features}))
 
 

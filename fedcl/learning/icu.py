@@ -46,6 +46,10 @@ class IcuMortality(Task[SeriesModel]):
         return self.architecture.name in ("blstm", "summary")
 
     @property
+    def sgd_rate(self) -> float:
+        return 0.1 if self.architecture.name in ("blstm", "lstm") else super().sgd_rate
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         if self.architecture.name == "summary":
             return SUMMARIES, len(self.variables)

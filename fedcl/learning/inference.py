@@ -24,7 +24,7 @@ def predict_logits(
 ) -> Tensor:
     """Samples by labels, on the CPU. In fp32 by default: bf16 logits tie, which shifts an AUROC."""
     device = next(model.eval().parameters()).device
-    if precision == "fp32" and (features := cached_features(model, samples)) is not None:
+    if precision == "fp32" and (features := cached_features(task, model, samples)) is not None:
         return find_head(model)[1].forward(torch.from_numpy(features).to(device)).cpu()
 
     def forward(inputs: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
                 tensors = {name.removeprefix(prefix): value for name, value in tensors.items()}
     except Exception as error:  # The loaders raise many types.
         raise ConfigError(f"{path}: not a file of weights: {str(error)[:300]}") from error
+    if not tensors or not all(isinstance(each, Tensor) for each in tensors.values()):
+        raise ConfigError(f"{path}: not a file of weights: expected tensors by name")
     return tensors
 
 

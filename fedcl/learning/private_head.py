@@ -64,14 +64,14 @@ class CentredHead:
 
 def _training_features(visit: Visit) -> Tensor:
     """Those of all the site's images are cached, as every later visit and score can use them."""
-    if (known := cached_features(visit.model, visit.train)) is not None:
+    if (known := cached_features(visit.task, visit.model, visit.train)) is not None:
         return torch.from_numpy(known)
     images = visit.train.inputs
     assert isinstance(images, CachedImages)
     rows = np.arange(len(images.slots))
     everything = Samples(images, rows, np.empty((len(rows), 0), np.float32), rows)
     features = predict_features(visit.task, visit.model, everything, report=visit.report)
-    cache_features(visit.model, images, features.numpy())
+    cache_features(visit.task, visit.model, images, features.numpy())
     return features[visit.train.rows]
 
 

@@ -44,9 +44,12 @@ def _set_noisy_gradients(
     visit: Visit, mechanism: Mechanism, strategies: Sequence[Strategy], step: int
 ) -> None:
     model = visit.model
-    point: dict[str, Tensor] = dict(visit.model.named_parameters())
+    point: dict[str, Tensor] = {
+        name: each for name, each in model.named_parameters() if each.requires_grad
+    }
     if isinstance(model, BayesianModel):
-        offset = (model.log_scale.exp() * torch.randn_like(model.loc)).detach()
+        # On the CPU, as the same noise must meet the same gradients on every device.
+        offset = model.log_scale.detach().exp() * torch.randn(len(model.loc)).to(visit.device)
         point = {"loc": model.loc + offset}
 
     def loss(sample: Batch, logits: Tensor) -> Tensor:

@@ -28,15 +28,15 @@ class SavedModel:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        if not (folder / DESCRIPTION).exists() and (
+            inner := sorted(folder.glob(f"*/{DESCRIPTION}"))
+        ):
+            raise FedclError(f"{folder}: holds several models; name one, such as {inner[0].parent}")
         try:
             facts = json.loads((folder / DESCRIPTION).read_bytes())
             if facts["format"] != FORMAT:
                 raise FedclError(f"{folder}: model format {facts['format']} needs a newer fedcl")
-            if facts.get("settings", {}).get("source") and not model_source(facts["architecture"]):
-                raise ConfigError(
-                    f"{folder}: its network, {facts['architecture']!r}, comes from a plug-in; "
-                    "name that file with --plugin"
-                )
+            _check_plugin(folder, facts)
             task = _task(facts)
             network = task.build_model(len(facts["outputs"]))
             network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
@@ -57,6 +57,19 @@ class SavedModel:
     def columns(self) -> list[int]:
         """The outputs that were trained."""
         return [self.outputs.index(label) for label in self.learned]
+
+
+def _check_plugin(folder: Path, facts: dict[str, Any]) -> None:
+    name, source = facts["architecture"], facts.get("settings", {}).get("source")
+    if source and not model_source(name):
+        raise ConfigError(
+            f"{folder}: its network, {name!r}, comes from a plug-in; name that file with --plugin"
+        )
+    if source != (present := model_source(name)):
+        raise ConfigError(
+            f"{folder}: the plug-in of {name!r} has changed since it was trained. If the network "
+            f'is still the same, set "source" in its {DESCRIPTION} to "{present}"'
+        )
 
 
 def _task(facts: dict[str, Any]) -> Task:

@@ -86,7 +86,7 @@ class Strategy:
     passes_on: ClassVar[tuple[str, ...]] = ()
     """The kinds that `pass_on` returns, so that a policy against one shows before training."""
     task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    """By task, the options whose defaults differ there."""
+    """The options whose defaults differ for a task, or under "private" in a private study."""
     replayable: ClassVar[bool] = True
     """`penalty` runs the same tensor operations at every step, so a CUDA graph may replay it."""
     needs_posterior: ClassVar[bool] = False
@@ -97,10 +97,11 @@ class Strategy:
     """`penalty` ignores its batch, so private training need not clip it."""
 
     def __init_subclass__(cls) -> None:
-        """A parent's promise does not cover a new hook."""
+        """A promise covers only the hooks of the class that makes it."""
         for promise, hooks in _PROMISES.items():
-            if promise not in vars(cls) and hooks & vars(cls).keys():
-                setattr(cls, promise, False)
+            if promise not in vars(cls):
+                owners = {next(c for c in cls.__mro__ if hook in vars(c)) for hook in hooks}
+                setattr(cls, promise, all(vars(owner).get(promise, False) for owner in owners))
 
     def __init__(self, options: Any = None) -> None:
         self.options = options or self.Options()

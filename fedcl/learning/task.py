@@ -52,6 +52,11 @@ class Task(ABC, Generic[Design]):
         return False
 
     @property
+    def sgd_rate(self) -> float:
+        """A learning rate that suits the model, for a strategy that needs SGD in place of Adam."""
+        return 0.01
+
+    @property
     def kind_of_weights(self) -> str:
         """As a site's policy names what a visit returns."""
         return "posterior" if self.is_bayesian else "weights"

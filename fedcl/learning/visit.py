@@ -63,6 +63,19 @@ class Visit:
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
+    @property
+    def share(self) -> float:
+        """This site's, of its own and the `others`' training samples."""
+        return len(self.train) / (len(self.train) + self.others)
+
+    @property
+    def batch_norms(self) -> list[nn.Module]:
+        return [
+            each
+            for each in self.model.modules()
+            if isinstance(each, nn.modules.batchnorm._BatchNorm)
+        ]
+
     def batch(self, chosen: NDArray[np.intp]) -> Batch:
         """These training samples, not augmented."""
         return next(self.task.batches(self.train, [chosen], self.device))
@@ -79,8 +92,4 @@ class Visit:
         Batch statistics are what makes the paper's learning rate stable, so gradients are clipped.
         """
         self.max_gradient_norm = FROZEN_GRADIENT_NORM
-        self.kept_in_eval += [
-            module
-            for module in self.model.modules()
-            if isinstance(module, nn.modules.batchnorm._BatchNorm)
-        ]
+        self.kept_in_eval += self.batch_norms

@@ -1,4 +1,4 @@
-"""Sharing a study's epsilon among the steps that a route takes at one site."""
+"""Sharing a study's epsilon among the steps that a route takes at one hospital."""
 
 import math
 from functools import cache
@@ -12,12 +12,15 @@ _SHARES: dict[Purpose, float] = {"centre": 0.15, "fisher": 0.1}
 
 @cache
 def protections(
-    privacy: PrivacySettings, trainings: int, handovers: int
+    privacy: PrivacySettings, sites: int, trainings: int, handovers: int
 ) -> tuple[Protection, Protection]:
-    """For each of a site's trainings and each of its hand-overs, so that all add up to epsilon."""
+    """For each training and each hand-over at a hospital's sites, to add up to epsilon."""
     steps, rate = max(privacy.steps // trainings, 1), privacy.sampling_rate
-    # The centre is the same release at every step of a route.
-    counts: dict[Purpose, int] = {"centre": privacy.trained == "head", "fisher": handovers}
+    # A site's centre is the same release at every step of a route.
+    counts: dict[Purpose, int] = {
+        "centre": sites * (privacy.trained == "head"),
+        "fisher": handovers,
+    }
     releases: dict[Purpose, Release] = {"gradient": Release(noise=1, rate=rate, steps=steps)}
     for purpose, count in counts.items():
         if count:

@@ -71,7 +71,8 @@ def heat_maps(results: Results) -> Drawing | None:
 
 
 def forgetting(results: Results) -> Drawing | None:
-    grids = {name: grid for name, grid in _by_visit(results).items() if grid.shape[1] > 1}
+    has_transfer = set(results.overall.dropna(subset="bwt")["strategy"])
+    grids = {name: grid for name, grid in _by_visit(results).items() if name in has_transfer}
     sites = results.metrics["evaluated_at"].unique()
     if not grids:
         return None

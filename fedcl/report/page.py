@@ -9,13 +9,18 @@ from typing import Any
 import pandas as pd
 
 from fedcl.report import figures, tables
-from fedcl.report.verdict import best_strategy, verdict
+from fedcl.report.verdict import verdict
+from fedcl.results.comparison import best_strategy
 from fedcl.results.folder import RunFolder
 from fedcl.results.rendering import Files, figure_files, render
 from fedcl.results.tables import Results
 from fedcl.results.wording import LEAKAGE_NOTE, PRIVILEGED_NOTE, RESEARCH_USE, privacy_note
 from fedcl.storage import write_atomically
 
+_OWN_FILES = (
+    *("differences", "labels", "forgetting", "transfer", "groups", "privacy", "leakage"),
+    *(f"curves-{number + 1}" for number in range(figures.MAX_PANELS)),
+)
 _PRIVACY_ADVICE = (
     "This study used no differential privacy. Keeping records at their site is no guarantee: "
     "a model can reveal things about the patients whom it was trained on."
@@ -41,6 +46,9 @@ def rebuild_report(run: Path | str) -> Path:
 def write_report(folder: RunFolder) -> Path:
     manifest, results = folder.finished_manifest(), folder.results()
     sections: dict[str, list[dict[str, Any]]] = {}
+    for name in _OWN_FILES:  # What this report lacks must not stay from the last one.
+        for suffix in ("svg", "csv", "tex"):
+            (folder.path / "report" / f"{name}.{suffix}").unlink(missing_ok=True)
     for item in _items(results, folder.frame("leakage"), manifest):
         files: Files = {}
         shown: dict[str, Any] = {"caption": item.caption, "table": None, "image": None}
@@ -72,13 +80,15 @@ def write_report(folder: RunFolder) -> Path:
 
 
 def _items(results: Results, leakage: pd.DataFrame, manifest: Mapping[str, Any]) -> Iterator[_Item]:
-    best = best_strategy(results, privileged=False) or results.overall["strategy"].iloc[0]
+    best = best_strategy(results.overall, privileged=False) or results.overall["strategy"].iloc[0]
     sites = list(manifest["sites"])
     cut = f" The first {figures.MAX_PANELS} are drawn; the run's CSV files have all."
     of_sites = cut * (len(sites) > figures.MAX_PANELS)
     of_strategies = cut * (len(results.overall) > figures.MAX_PANELS)
 
-    text = "Paired differences with 95% intervals, over the same patients and the same seeds."
+    intervals = ", with 95% intervals" * bool(manifest["study"]["evaluation"]["resamples"])
+
+    text = f"Differences on the same patients and under the same seeds{intervals}."
     yield _Item("Verdict", "differences", text, figures.differences(results))
     text = (
         "Final models: the mean over labels, ± the deviation over seeds. AUROC is the chance that "
@@ -87,13 +97,14 @@ def _items(results: Results, leakage: pd.DataFrame, manifest: Mapping[str, Any])
     )
     note = PRIVILEGED_NOTE * bool(results.overall["privileged"].any())
     yield _Item("Accuracy", "scores", text + note, tables.scores(results))
-    text = "Differences in AUROC, with 95% intervals."
+    text = f"Differences in AUROC{intervals}."
     yield _Item("Accuracy", "differences", text, tables.differences(results))
     if results.final["label"].nunique() > 2:
         text = "AUROC. A blank is a label that was not learned, or has too few cases."
         yield _Item("By label", "labels", text, tables.labels(results))
 
     text = f"AUROC at each site after each visit. The order is {', '.join(sites)}."
+    text += " Under disjoint, each visit is another model." * ("disjoint" in manifest["strategies"])
     yield _Item("Forgetting", "heat-maps", text + of_strategies, figures.heat_maps(results))
     text = "A line that falls after a site's own visit shows forgetting."
     yield _Item("Forgetting", "forgetting", text + of_sites, figures.forgetting(results))
@@ -113,7 +124,7 @@ def _items(results: Results, leakage: pd.DataFrame, manifest: Mapping[str, Any])
             drawing = None if own.empty else figures.curves(own, lines)
             yield _Item("Curves", f"curves-{number}", text + of_sites, drawing)
     text = (
-        f"AUROC of {best}, first seed, with 95% intervals. Small groups are left out. Each mean is "
+        f"AUROC of {best}, first seed{intervals}. Small groups are left out. Each mean is "
         "over the labels with enough cases in that group, so rows may cover different labels."
     )
     yield _Item("By sex and age", "groups", text, tables.groups(results, best))

@@ -8,12 +8,18 @@ from rich.filesize import decimal
 
 from fedcl.data.demographics import GROUPS
 from fedcl.data.labels import MACRO
+from fedcl.results.comparison import ALL_SITES
 from fedcl.results.tables import Results
 from fedcl.results.wording import marked, with_deviation, with_interval
 
+_MAX_SITE_COLUMNS = 6
+
 
 def scores(results: Results) -> pd.DataFrame:
-    return _over_seeds(results, {"auroc": "AUROC", "auprc": "AUPRC"}, ".3f")
+    table, rows = _over_seeds(results, {"auroc": "AUROC", "auprc": "AUPRC"}, ".3f"), results.summary
+    if rows["labels"].max() > 1:
+        table["Labels"] = rows["labels_scored"].astype(str) + " of " + rows["labels"].astype(str)
+    return table
 
 
 def transfer(results: Results) -> pd.DataFrame:
@@ -34,7 +40,10 @@ def differences(results: Results) -> pd.DataFrame:
     if (rows := results.comparison).empty:
         return rows
     cells = _intervals(rows, "difference", "ci_low", "ci_high", "+.3f")
-    table = _wide(rows.assign(cell=cells), ["against", "strategy"], "site")
+    rows = rows.assign(cell=cells)
+    if rows["site"].nunique() > _MAX_SITE_COLUMNS:
+        rows = rows[rows["site"] == ALL_SITES]
+    table = _wide(rows, ["against", "strategy"], "site")
     return table.rename(columns={"against": "Compared with", "strategy": "Strategy"})
 
 

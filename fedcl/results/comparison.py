@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from scipy import stats
 
 from fedcl.learning.metrics import interval
 
@@ -16,54 +16,46 @@ Draws = Mapping[tuple[str, int, str], tuple[float, ...]]
 """The macro AUROC of final models in each resample, by strategy, seed and site."""
 
 
-def compare(macro: pd.DataFrame, draws: Draws) -> pd.DataFrame:
-    """Each strategy against the best privileged one, and against the best data-free one.
+def best_strategy(overall: pd.DataFrame, *, privileged: bool) -> str | None:
+    means = overall[overall["privileged"] == privileged].set_index("strategy")["auroc"].dropna()
+    return None if means.empty else str(means.idxmax())
 
-    An interval resamples the patients, alike for both models, and the seeds.
-    """
-    scores = macro.pivot(index=["strategy", "seed"], columns="site", values="auroc")
-    scores = scores[list(macro["site"].unique())].dropna(axis=1)
-    if scores.empty:
-        return pd.DataFrame()
-    privileged = macro.groupby("strategy", sort=False)["privileged"].first()
-    means = scores.mean(axis=1).groupby("strategy").mean()[privileged.index]
-    references = [str(group.idxmax()) for _, group in means.groupby(privileged)]
+
+def compare(macro: pd.DataFrame, overall: pd.DataFrame, draws: Draws) -> pd.DataFrame:
+    """Each strategy against the best privileged one, and against the best data-free one."""
+    references = filter(None, (best_strategy(overall, privileged=flag) for flag in (True, False)))
+    scores = macro.set_index(["strategy", "seed", "site"])["auroc"]
     return pd.DataFrame(
-        row
-        for reference in references[::-1]
-        for strategy in privileged.index.drop([reference])
+        {"strategy": strategy, "against": reference} | row
+        for reference in references
+        for strategy in overall["strategy"]
+        if strategy != reference
         for row in _differences(scores, draws, strategy, reference)
     )
 
 
 def _differences(
-    scores: pd.DataFrame, draws: Draws, strategy: str, reference: str
+    scores: pd.Series, draws: Draws, strategy: str, reference: str
 ) -> Iterator[dict[str, Any]]:
-    gaps = pd.DataFrame(scores.xs(strategy) - scores.xs(reference))
-    drawn: NDArray[Any] = np.array(
+    """A row for each seed and site has the difference, and then that in each resample."""
+    gaps: Any = (scores.xs(strategy) - scores.xs(reference)).dropna()
+    if gaps.empty:
+        return
+    rows = pd.DataFrame(
         [
-            [
-                np.subtract(draws[strategy, seed, site], draws[reference, seed, site])
-                for seed in gaps.index
-            ]
-            for site in gaps.columns
-        ]
+            np.r_[gap, np.subtract(draws[strategy, seed, site], draws[reference, seed, site])]
+            for (seed, site), gap in gaps.items()
+        ],
+        gaps.index,
     )
-    _, seeds, resamples = drawn.shape
-    chosen = np.random.default_rng(0).integers(seeds, size=(1, seeds, resamples))
-    by_site = np.take_along_axis(drawn, chosen, axis=1).mean(axis=1)
-    points = gaps.mean()
-    rows = [
-        (ALL_SITES, points.mean(), by_site.mean(axis=0)),
-        *zip(gaps, points, by_site, strict=True),
-    ]
-    for site, difference, values in rows:
-        low, high = interval(values)
-        yield {
-            "strategy": strategy,
-            "against": reference,
-            "site": site,
-            "difference": difference,
-            "ci_low": np.nan if low is None else low,
-            "ci_high": np.nan if high is None else high,
-        }
+    for site, seeds in [
+        (ALL_SITES, rows.groupby("seed").mean()),
+        *rows.groupby("site", sort=False),
+    ]:
+        difference, *resampled = seeds.mean()
+        if len(seeds) > 1 and resampled:
+            # Resampling a few seeds would understate their spread, so Student's t stands in.
+            shares = (np.random.default_rng(0).permutation(len(resampled)) + 0.5) / len(resampled)
+            resampled = list(resampled + stats.t.ppf(shares, len(seeds) - 1) * seeds[0].sem())
+        low, high = (np.nan if end is None else end for end in interval(np.array(resampled)))
+        yield {"site": site, "difference": difference, "ci_low": low, "ci_high": high}

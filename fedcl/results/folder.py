@@ -79,6 +79,13 @@ class RunFolder:
                 self._write_manifest({})
             yield
 
+    def refuse_own_model(self, study: NamedStudy) -> None:
+        start = study.model.start
+        if isinstance(start, Path) and start.is_relative_to(self.path.resolve() / "models"):
+            raise FedclError(
+                f"{start}: the study would replace its own start; choose another run folder"
+            )
+
     def publish(
         self,
         study: NamedStudy,

@@ -16,7 +16,7 @@ def spending(study: NamedStudy, plans: Sequence[Plan]) -> pd.DataFrame:
         return pd.DataFrame()
     delta, rows = study.privacy.delta, []
     for site in study.site_names:
-        total = epsilon_of(releases_at(site, plans, len(study.seeds)), delta)
+        total = epsilon_of(releases_at(site, study, plans, len(study.seeds)), delta)
         for plan in plans:
             own = (visit.protection for visit in plan.visits if visit.node == site)
             trainings = [each.releases["gradient"] for each in own if each]
@@ -24,7 +24,7 @@ def spending(study: NamedStudy, plans: Sequence[Plan]) -> pd.DataFrame:
                 {
                     "strategy": plan.strategy,
                     "site": site,
-                    "epsilon": epsilon_of(releases_at(site, [plan]), delta),
+                    "epsilon": epsilon_of(releases_at(site, study, [plan]), delta),
                     "delta": delta,
                     "noise_multiplier": trainings[0].noise if trainings else None,
                     "sampling_rate": study.privacy.sampling_rate,

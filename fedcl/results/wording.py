@@ -37,6 +37,8 @@ def privacy_note(spent: pd.DataFrame) -> str:
     one, together = spent["epsilon"].max(), spent["study_epsilon"].max()
     return (
         f"Each model is differentially private for its training patients, with epsilon {one:.2f} "
-        f"and delta {spent['delta'].max():g}. All of the study's models together spend up to "
-        f"{together:.2f} at a site. Scores and counts are exact, and outside the guarantee."
+        f"and delta {spent['delta'].max():g}. The models of these results together spend up to "
+        f"{together:.2f} at a site. Scores and counts are exact, and outside the guarantee. "
+        "A simulated site without a ledger of its own takes its noise from the seed, and anyone "
+        "who knows that could remove it."
     )

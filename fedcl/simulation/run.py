@@ -36,6 +36,7 @@ def run_study(
         raise ConfigError(f"{origin}: {error}") from None
 
     folder = RunFolder(Path(out))
+    folder.refuse_own_model(study)
     nodes = make_nodes(study, folder.sites, with_pool=any(plan.privileged for plan in plans))
     states = {node.name: SiteState(node.folder) for node in nodes}
     display = Display(study, lambda node: states[node].progress(), console)

@@ -28,7 +28,8 @@ def sweep_epsilon(
 ) -> pd.DataFrame:
     """Infinity stands for no privacy, and runs in `out` itself. The others get subfolders."""
     console, values, studies = console or Console(), study.model_dump(), {}
-    for epsilon in sorted(set(epsilons)):
+    # A site that demands privacy refuses the first, before any of its budget is spent.
+    for epsilon in sorted(set(epsilons), reverse=True):
         privacy = None if math.isinf(epsilon) else (values["privacy"] or {}) | {"epsilon": epsilon}
         studies[epsilon] = Study.parse(values | {"privacy": privacy}, origin="the sweep")
         plan_study(studies[epsilon])  # A refusal comes before any training.
@@ -37,7 +38,7 @@ def sweep_epsilon(
         folder = out / f"epsilon-{epsilon:g}" if each.privacy else out
         console.rule(Text(f"epsilon {epsilon:g}" if each.privacy else "no privacy"))
         runs[epsilon] = run_study(each, folder, engine, console), measure_leakage(folder, patients)
-    rows = tradeoff(runs)
+    rows = tradeoff(dict(reversed(runs.items())))
     for name, content in tradeoff_files(rows).items():
         write_atomically(out / name, content)
     print_frame(tradeoff_table(rows), console)

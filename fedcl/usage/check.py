@@ -61,7 +61,7 @@ def check_site(
         "ignored_columns": list(holding.cohort.ignored_columns),
         "obstacle": holding.obstacle(),
         "cache": str(cache_root()),
-    } | (_measurements(holding.cohort) if task.name == "icu" else _images(holding))
+    } | (measurements(holding.cohort) if task.name == "icu" else _images(holding))
 
 
 def _images(holding: Holding) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _images(holding: Holding) -> dict[str, Any]:
     }
 
 
-def _measurements(cohort: Cohort) -> dict[str, Any]:
+def measurements(cohort: Cohort) -> dict[str, Any]:
     measured, events = cohort.measured, cohort.events
     medians = events.groupby("variable", observed=False)["value"].median()
     present = measured[measured.any(axis=1)].to_dict("index")
@@ -107,8 +107,9 @@ def print_check(facts: dict[str, Any], console: Console) -> None:
     console.print(table)
     if "variables" in facts:
         console.print(_variables_table(facts["variables"]))
-    for line in _notes_on_stays(facts) if "variables" in facts else _notes_on_images(facts):
+    for line in notes_on_stays(facts) if "variables" in facts else _notes_on_images(facts):
         say(line)
+    say(f"A copy of what was read is kept in {facts['cache']}")
     if facts["obstacle"]:
         say(f"A study cannot use this site. {facts['obstacle']}")
 
@@ -124,7 +125,6 @@ def _notes_on_images(facts: dict[str, Any]) -> Iterator[str]:
     if missing := listing(facts["missing_files"], "\n  ", MAX_CHECKED):
         yield f"Missing files:\n  {missing}"
     yield f"Look at some images as the model sees them: {facts['contact_sheet']}"
-    yield f"Decoded images are kept in {facts['cache']}"
 
 
 def _variables_table(variables: dict[str, dict[str, Any]]) -> Table:
@@ -136,13 +136,14 @@ def _variables_table(variables: dict[str, dict[str, Any]]) -> Table:
     return table
 
 
-def _notes_on_stays(facts: dict[str, Any]) -> Iterator[str]:
-    yield f"Variables that this site lacks: {', '.join(facts['missing_variables']) or 'none'}"
+def notes_on_stays(facts: dict[str, Any]) -> Iterator[str]:
+    yield f"Variables without a value: {', '.join(facts['missing_variables']) or 'none'}"
     if ignored := ", ".join(facts["ignored_columns"]):
         yield f"Names that are no variable, and are ignored: {ignored}"
+    if masked := facts["masked_values"]:
+        yield f"{masked:,} impossible or unreadable values are ignored"
     if early := facts["stays_ending_early"]:
         yield (
             f"{early:,} stays have no measurement from hour {LATE_HOUR} on. If they had ended by "
             "then, they give their outcome away and should be left out."
         )
-    yield f"The measurements are kept in {facts['cache']}"

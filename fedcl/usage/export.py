@@ -23,15 +23,19 @@ def export_onnx(model: Path | str, out: Path | str, plugins: Iterable[Path | str
         raise FedclError("exporting needs two more packages: pip install onnx onnxscript")
     saved = open_model(model, plugins)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(
-            Probabilities(saved).requires_grad_(False),
-            (torch.zeros(2, *saved.task.input_shape),),
-            input_names=["inputs"],
-            output_names=["probabilities", *["sd"] * saved.task.is_bayesian],
-            dynamic_shapes=({0: torch.export.Dim("samples")},),
-            verbose=False,
-        )
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                Probabilities(saved).requires_grad_(False),
+                (torch.zeros(2, *saved.task.input_shape),),
+                input_names=["inputs"],
+                output_names=["probabilities", *["sd"] * saved.task.is_bayesian],
+                dynamic_shapes=({0: torch.export.Dim("samples")},),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise FedclError(f"{model}: torch cannot export this network: {cause}") from None
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with this machine's paths.

@@ -16,13 +16,12 @@ from fedcl.data.cohort import Cohort
 from fedcl.data.images import decode_image, is_dicom
 from fedcl.data.reader import find_reader
 from fedcl.data.samples import Inputs
+from fedcl.data.tables import TABLE_SUFFIXES
 from fedcl.errors import DataError, listing
 from fedcl.federation.holding import read_samples
 from fedcl.learning.task import Task
 from fedcl.progress import unreported
-
-_TABLES = (".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx")
-_DICOM_MARK = slice(128, 132)
+from fedcl.usage.check import measurements, notes_on_stays
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class NamedInputs:
     names: list[str]
     inputs: Inputs
     dropped: dict[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 def read_inputs(given: SiteConfig | Path, task: Task) -> NamedInputs:
@@ -39,7 +39,7 @@ def read_inputs(given: SiteConfig | Path, task: Task) -> NamedInputs:
         raise DataError(f"{given}: does not exist")
     if given.suffix.lower() == ".toml":
         return _of_site(SiteConfig.load(given), task)
-    is_table = given.name.lower().endswith(_TABLES)
+    is_table = given.name.lower().endswith(TABLE_SUFFIXES)
     if task.name == "cxr" and not is_table:
         return _of_images(given, task.architecture.image_size)
     reader = (
@@ -60,13 +60,17 @@ def _of_site(site: SiteConfig, task: Task) -> NamedInputs:
 def _of_cohort(cohort: Cohort, task: Task) -> NamedInputs:
     name = next(name for name in ("as_written", "stay", "path") if name in cohort.rows)
     inputs, _ = task.load_inputs(cohort, unreported)
-    return NamedInputs(cohort.rows[name].tolist(), inputs, dict(cohort.dropped))
+    notes: tuple[str, ...] = ()
+    if task.name == "icu":
+        facts = measurements(cohort) | {"ignored_columns": cohort.ignored_columns}
+        notes = tuple(f"{cohort.source}: {note}" for note in notes_on_stays(facts))
+    return NamedInputs(cohort.rows[name].tolist(), inputs, dict(cohort.dropped), notes)
 
 
 def _of_images(given: Path, size: int) -> NamedInputs:
     if not given.is_dir():
         return NamedInputs([str(given)], _Images([given], size))
-    files = sorted(path for path in given.rglob("*") if path.is_file())
+    files = sorted(path for path in given.rglob("*") if path.is_file() or path.is_symlink())
     images = [path for path in files if _is_image(path)]
     if not images:
         raise DataError(f"{given}: holds no DICOM, PNG or JPEG file")
@@ -75,12 +79,16 @@ def _of_images(given: Path, size: int) -> NamedInputs:
 
 
 def _is_image(path: Path) -> bool:
-    if path.name.startswith(".") or path.name.upper() == "DICOMDIR":
+    """A damaged one counts, so that it is reported and not passed over."""
+    from pydicom.misc import is_dicom as has_dicom_header
+
+    from fedcl.data.dicom import is_no_picture
+
+    if path.name.startswith(".") or not path.is_file():
         return False
-    if not is_dicom(path) or path.suffix.lower() in (".dcm", ".dicom"):
-        return True
-    with path.open("rb") as file:
-        return file.read(_DICOM_MARK.stop)[_DICOM_MARK] == b"DICM"
+    if is_dicom(path) and has_dicom_header(path):
+        return not is_no_picture(path)
+    return not is_dicom(path) or path.suffix.lower() in (".dcm", ".dicom")
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def predict(
     """A row for each sample: `input`, then a probability for each label that the model learned.
 
     A Bayesian model adds `<label>_sd`, the standard deviation of the probability over its draws.
-    `attrs["dropped"]` counts what was left out, by reason.
+    `attrs["dropped"]` counts what was left out, and `attrs["notes"]` says what was ignored.
     """
     saved, device = open_model(model, plugins), find_device()
     saved.network.to(device)
@@ -71,6 +71,7 @@ def predict(
     names = [name for part in parts for name in part.names]
     predictions.insert(0, "input", names, allow_duplicates=True)
     predictions.attrs["dropped"] = dict(sum((Counter(part.dropped) for part in parts), Counter()))
+    predictions.attrs["notes"] = [note for part in parts for note in part.notes]
     return predictions
 
 
