@@ -5,14 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
 
 from fedcl.config.base import Settings
 from fedcl.learning.posterior import BayesianModel, Prior
 from fedcl.learning.strategy import Stop, Strategy
+from fedcl.learning.task import Batch
 from fedcl.learning.visit import SMALL_SITE, Visit
 from fedcl.learning.weights import to_arrays
 from fedcl.parcel import Arrays
+from fedcl.strategies.lwf import Lwf
 
 
 class Cyclic(Strategy):
@@ -25,10 +28,15 @@ class Cyclic(Strategy):
         rounds: PositiveInt = 10
         learning_rate: PositiveFloat | None = None
         frozen_share: Annotated[float, Field(ge=0, le=1)] = 0.3
+        weight: NonNegativeFloat = 2.0
+        """Of the distillation of labels that a site lacks, which joint batches would hold."""
 
     options: Options
-    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"icu": {"rounds": 30}}
-    keeps_privacy = True
+    task_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "icu": {"rounds": 30},
+        "private": {"weight": 0},
+    }
+    replayable = keeps_privacy = True
 
     def route(self, sites: Sequence[str]) -> list[Stop]:
         stops = [
@@ -57,6 +65,11 @@ class Cyclic(Strategy):
             # Each site bears its share of the one prior, so the rounds add up to the pooled ELBO.
             share = len(visit.train) / max(len(visit.train) + visit.others, SMALL_SITE)
             visit.prior = Prior(visit.model.first_prior, share)
+        self.distiller = Lwf(Lwf.Options(weight=options.weight, labels="missing"))
+        self.distiller.prepare(visit)
+
+    def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:
+        return self.distiller.penalty(batch, logits)
 
     def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
         """BatchNorm's statistics would be the last site's, so each moves them by its share."""

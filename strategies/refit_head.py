@@ -1,12 +1,14 @@
 """After a later visit, the outputs of the site's labels are fitted to the features that leave."""
 
 from collections.abc import Callable
+from typing import Annotated, NamedTuple
 
 import torch
-from pydantic import PositiveFloat
-from torch import Tensor
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
 
 from fedcl.config.base import Settings
+from fedcl.data.samples import Samples
 from fedcl.learning.head import head_of
 from fedcl.learning.inference import predict_features
 from fedcl.learning.likelihood import negative_log_likelihood
@@ -22,7 +24,8 @@ class RefitHead(Strategy):
     """A logistic regression, with a Gaussian prior around the outputs as they are."""
 
     class Options(Settings):
-        prior: PositiveFloat = 2.0
+        priors: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.03, 0.3, 3, 30)
+        """Precisions, of which the site takes that with the lowest validation loss."""
 
     options: Options
 
@@ -35,25 +38,47 @@ class RefitHead(Strategy):
             return weights
         load_weights(visit.model, weights)
         head, own = found[1], torch.from_numpy(visit.train.labelled)
-        features = predict_features(visit.task, visit.model, visit.train, visit.settings.batch_size)
-        logits = head(features.to(visit.device)).cpu()[:, own]
-        targets, centre = torch.from_numpy(visit.train.targets)[:, own], features.mean(dim=0)
-        # In units of the features' spread, so that one prior suits every network.
-        spread = features.sub_(centre).square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
-        shape = features.shape[1], logits.shape[1]
-        tilt, shift = _fit(
-            lambda tilt: logits + features @ tilt / spread, shape, self.options.prior, targets
+        train, validation = (
+            _view(visit, head, own, part) for part in (visit.train, visit.validation)
         )
-        # An output whose confidence means nothing here has learned another kind of case elsewhere.
-        # A refit would erase that, so it counts only as far as the output's calibration slope.
-        centred = logits - logits.mean(dim=0)
-        slope = (
-            1 + _fit(lambda change: logits + change * centred, shape[1:], _SLOPE_PRIOR, targets)[0]
-        )
-        trust = slope.clamp(0, 1).where(torch.from_numpy(visit.learned)[own], 1)
+        # In units of the features' spread, so that the priors suit every network.
+        centre, spread = train.features.mean(0), train.features.var(0).sum().sqrt().clamp(min=1e-12)
+        for part in (train, validation):
+            part.features.sub_(centre).div_(spread)
+        shape = train.features.shape[1], train.logits.shape[1]
+        fits = (_fit(train.tilted, shape, prior, train.targets) for prior in self.options.priors)
+        tilt, shift = min(fits, key=lambda fit: validation.loss(*fit))
+        trust = _calibration_slope(train).clamp(0, 1).where(torch.from_numpy(visit.learned)[own], 1)
         head.weight[own] += (trust * tilt / spread).T.to(visit.device)
         head.bias[own] += (trust * (shift - centre @ tilt / spread)).to(visit.device)
         return to_arrays(visit.model.state_dict())
+
+
+class _View(NamedTuple):
+    features: Tensor
+    logits: Tensor
+    targets: Tensor
+
+    def tilted(self, tilt: Tensor) -> Tensor:
+        return self.logits + self.features @ tilt
+
+    def loss(self, tilt: Tensor, shift: Tensor) -> float:
+        return float(negative_log_likelihood(self.tilted(tilt) + shift, self.targets).sum())
+
+
+def _view(visit: Visit, head: nn.Linear, own: Tensor, samples: Samples) -> _View:
+    features = predict_features(visit.task, visit.model, samples, visit.settings.batch_size)
+    logits = head(features.to(visit.device)).cpu()
+    return _View(features, logits[:, own], torch.from_numpy(samples.targets)[:, own])
+
+
+def _calibration_slope(train: _View) -> Tensor:
+    """Near 0, an output has learned another kind of case elsewhere, which a refit would erase."""
+    centred = train.logits - train.logits.mean(dim=0)
+    change, _ = _fit(
+        lambda by: train.logits + by * centred, centred.shape[1:], _SLOPE_PRIOR, train.targets
+    )
+    return 1 + change
 
 
 def _fit(

@@ -12,12 +12,15 @@ from deployment_helpers import Deployment
 from helpers import run, saved_weights, study_values, write_sites, write_table_site, write_toml
 from icu_helpers import TINY_LSTM, write_event_site
 from rich.console import Console
+from typer.testing import CliRunner
 
+from fedcl.cli import app
 from fedcl.deployment import link
 from fedcl.deployment.reception import Reception
 from fedcl.errors import ConfigError, FedclError
 from fedcl.federation.protocol import SiteFailedError
 from fedcl.parcel import Parcel
+from fedcl.simulation.leakage import measure_leakage
 from fedcl.storage import alone
 
 BRIEF = {"wait_hours": 0}
@@ -230,3 +233,20 @@ def test_a_misspelt_site_or_a_second_study_is_refused(tmp_path):
         pytest.raises(FedclError, match="another study"),
     ):
         deployment.run(study_values(["north"], ["lwf"]), tmp_path / "out")
+
+
+def test_a_hospital_sees_its_budget_and_tests_the_models_that_left(hospitals, tmp_path):
+    hospitals.sites["a"]["policy"] |= {"epsilon": 9}
+    study = study_values(["a", "b"], ["retain"], privacy={"epsilon": 8, "steps": 2})
+    hospitals.run(study, tmp_path / "out")
+    with pytest.raises(SiteFailedError, match="over-budget"):
+        hospitals.run(study | {"seeds": [1]}, tmp_path / "again")
+    kit = hospitals.kits["a"].path
+    own = [str(kit), str(kit / "site.toml")]
+    assert "epsilon of 8.00 of 9" in CliRunner().invoke(app, ["site", "budget", *own]).stdout
+    assert CliRunner().invoke(app, ["leakage", *own]).exit_code == 0
+    rows = pd.read_csv(kit / "leakage.csv", dtype=str).drop_duplicates("event")
+    card = json.loads((tmp_path / "out/models/retain-seed0/model.json").read_text())
+    assert list(rows["model"]) == [visit["to"][:12] for visit in card["visits"]]
+    with pytest.raises(FedclError, match="each hospital can run"):
+        measure_leakage(tmp_path / "out")

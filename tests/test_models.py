@@ -56,6 +56,8 @@ def test_loose_images_reproduce_the_runs_scores_and_thresholds(trained, tmp_path
     thresholds = json.loads((model / "model.json").read_text())["thresholds"]
     for label, auroc in results.final.set_index("label")["auroc"][:2].items():
         assert roc_auc_score(table[label][80:], found[label][80:]) == pytest.approx(auroc)
+    assert thresholds
+    for label in thresholds:
         truth, scores = table[label][40:80] == 1, found[label][40:80]
         false, true, _ = roc_curve(truth, scores)
         called = scores >= thresholds[label]

@@ -8,9 +8,10 @@ from icu_helpers import run_icu, write_event_site
 
 from fedcl.config.policy import Policy
 from fedcl.config.site import SiteConfig
-from fedcl.federation.permissions import CORESETS, allowed_methods, scorable
+from fedcl.federation.permissions import CORESETS, allowed_methods
 from fedcl.federation.protocol import SiteFailedError
 from fedcl.federation.site import Site
+from fedcl.learning.metrics import scorable
 from fedcl.parcel import Parcel
 
 

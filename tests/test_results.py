@@ -5,9 +5,10 @@ import pytest
 from rich.console import Console
 
 from fedcl.config.study import Study
-from fedcl.federation.loop import VisitResult
+from fedcl.federation.loop import Sent, VisitResult
 from fedcl.federation.plan import plan_study
 from fedcl.learning.metrics import RANKING, Score
+from fedcl.learning.trainer import Epoch
 from fedcl.results.cxr_paper import cxr_files, table1
 from fedcl.results.tables import tabulate
 from fedcl.results.terminal import print_comparison
@@ -30,8 +31,10 @@ def scripted(strategy):
                 for label in values
                 for metric in RANKING
             ]
-        visits.append(VisitResult(plan, 0, visit, (), (), "", "", (), scores, dict))
-    return study, plan, tabulate(visits)
+        rest = dict, dict, (), {}, (Sent("step", "a", "weights", 1),)
+        history = (Epoch(learning_rate=1),)
+        visits.append(VisitResult(plan, 0, visit, (), (), "", "", history, scores, *rest))
+    return study, plan, tabulate(study, visits)
 
 
 def test_backward_and_forward_transfer():

@@ -2,12 +2,19 @@
 
 import numpy as np
 import pytest
+import torch
+from helpers import run, samples_of, saved_weights, vector_visit, write_sites
 from icu_helpers import PLACES, run_icu, write_event_site
+from sklearn.linear_model import LogisticRegression
+from torch import nn
 
 import fedcl
 from fedcl.config.site import SiteConfig
 from fedcl.data.summaries import summarise
 from fedcl.federation import site as site_module
+from fedcl.learning.weights import to_arrays
+from fedcl.strategies.merge import Merge
+from fedcl.strategies.refit_head import RefitHead
 
 
 @pytest.fixture
@@ -64,3 +71,80 @@ def test_the_summary_model_learns_and_predicts(sites, tmp_path):
     predictions = fedcl.predict(tmp_path / "out/models/retain-seed0", SiteConfig(**sites[0]))
     assert predictions["Mortality"][::4].min() > predictions["Mortality"].median()
     assert (predictions["Mortality_sd"] > 0).all()
+
+
+class Features(nn.Module):
+    """A network that is all head."""
+
+    def __init__(self, weight):
+        super().__init__()
+        self.head = nn.Linear(*weight.shape[::-1])
+        self.head.load_state_dict(
+            {"weight": torch.tensor(weight), "bias": torch.zeros(len(weight))}
+        )
+
+    def get_classifier(self):
+        return self.head
+
+    def forward(self, inputs):
+        return self.head(inputs)
+
+
+def refit(weight, inputs, targets, learned, **options):
+    visit = vector_visit(Features(np.float32(weight)), samples_of(inputs, targets), learned)
+    return RefitHead(RefitHead.Options(**options)).conclude(
+        visit, to_arrays(visit.model.state_dict())
+    )
+
+
+def test_the_refit_of_a_new_label_is_a_ridge_logistic_regression():
+    generator = np.random.default_rng(0)
+    inputs = generator.normal(5, 3, (2000, 3))
+    truth = inputs @ [0.5, -0.4, 0] + generator.logistic(size=2000) > 0.5
+    targets = np.c_[truth, np.full(2000, np.nan)]
+    found = refit([[0, 0, 0], [1, 2, 3]], inputs, targets, (False, True), priors=[30, 3000])
+    expected = LogisticRegression(C=1 / (30 * inputs.var(axis=0).sum())).fit(inputs, truth)
+    np.testing.assert_allclose(found["head.weight"][0], expected.coef_[0], atol=0.003)
+    np.testing.assert_allclose(found["head.bias"][0], expected.intercept_[0], atol=0.02)
+    assert (found["head.weight"][1].tolist(), found["head.bias"][1]) == ([1, 2, 3], 0)
+
+
+def test_the_refit_spares_an_output_that_is_sure_of_something_else():
+    inputs = np.random.default_rng(0).normal(size=(1000, 2))
+    targets = inputs[:, 1:] + np.random.default_rng(1).logistic(size=(1000, 1)) > 0
+    spared, relearned = (
+        refit([[4, 0]], inputs, targets, (learned,))["head.weight"][0] for learned in (True, False)
+    )
+    assert (spared[0], *relearned) == pytest.approx((4, 0, 1), abs=0.25)
+
+
+def test_retain_is_the_default_and_the_sum_of_its_parts(exchanges, tmp_path):
+    sites, parts = write_sites(tmp_path)[:2], "lwf+merge+refit-head"
+    assert fedcl.Study(sites=sites).strategies == ("retain",)
+    run(tmp_path / "out", sites, ["retain", parts, "merge"], strategy={"lwf": {"labels": "all"}})
+    assert saved_weights(tmp_path / "out", "retain") == saved_weights(tmp_path / "out", parts)
+    _, request, reply = [each for each in exchanges if each[1].meta["action"] == "train"][-1]
+    came, left = (each.arrays["weights"] for each in (request, reply))
+    assert all(left[name].dtype == came[name].dtype for name in came)
+
+
+def test_a_merge_takes_a_new_labels_output_whole():
+    visit = vector_visit(Features(np.zeros((2, 3), np.float32)), learned=(True, False))
+    visit.others, merge = 3 * len(visit.train), Merge(Merge.Options(step=1))
+    merge.prepare(visit)
+    merged = merge.conclude(
+        visit, {name: np.ones_like(old) for name, old in merge.incoming.items()}
+    )
+    assert merged["head.weight"].tolist() == [[0.25] * 3, [1] * 3]
+
+
+def test_cyclic_pools_the_batch_statistics_and_then_freezes_them(visits, exchanges, tmp_path):
+    options = {"cyclic": {"rounds": 2, "frozen_share": 0.5}}
+    run(tmp_path / "out", write_sites(tmp_path)[:2], ["cyclic"], strategy=options)
+    trainings = [reply for _, request, reply in exchanges if request.meta["action"] == "train"]
+    means = [reply.arrays["weights"]["bn1.running_mean"] for reply in trainings]
+    np.testing.assert_allclose(
+        means[1], (means[0] + visits[1].model.bn1.running_mean.numpy()) / 2, atol=1e-6
+    )
+    np.testing.assert_array_equal(means[3], means[1])
+    assert trainings[1].meta["history"][0]["penalty"] > 1e-7
