@@ -17,6 +17,7 @@ import fedcl
 from fedcl.cli import app
 from fedcl.config.site import SiteConfig
 from fedcl.data import workbooks
+from fedcl.data.demographics import read_demographics
 from fedcl.data.tables import read_table
 from fedcl.data.values import read_dates, read_hours
 from fedcl.errors import DataError
@@ -138,3 +139,11 @@ def test_a_broken_or_huge_workbook_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(workbooks, "MAX_WORKBOOK_BYTES", 100)
     with pytest.raises(DataError, match="over the limit"):
         read_table(save_workbook(tmp_path / "big.xlsx", t=[["a"]]), ["a"])
+
+
+def test_an_age_or_sex_that_is_not_plain_is_unknown(tmp_path):
+    rows = ["F,054Y", "Male,\uff15\uff14", "1,6 months", "?,> 89", ",\u0665", 'm,"7,5"']
+    (tmp_path / "t.csv").write_text("\n".join(["Sex,Age", *rows]), encoding="utf-8")
+    found = read_demographics(read_table(tmp_path / "t.csv", ["age"]))
+    assert found["sex"].fillna("").tolist() == ["female", "male", "", "", "", "male"]
+    assert found["age"].fillna(-1).tolist() == [54, 54, -1, 89, -1, 7]

@@ -13,6 +13,7 @@ _SEXES = {
 }
 _BANDS = {"under 18": 0, "18 to 39": 18, "40 to 64": 40, "65 to 79": 65, "80 and over": 80}
 _OLDEST = 120
+_YEARS = r"^(?:>\s*)?([0-9]{1,3})(?:[.,][0-9]+)?\s*(?:y\w*|\+)?$"
 GROUPS = ("female", "male", *_BANDS)
 
 
@@ -20,9 +21,9 @@ def read_demographics(table: Table) -> dict[str, pd.Series]:
     """The columns `sex` and `age` of a cohort's rows, as far as the table has them."""
     columns: dict[str, pd.Series] = {}
     if (sex := table.optional(*SEX_COLUMNS)) is not None:
-        columns["sex"] = sex.str.lower().map(_SEXES)
+        columns["sex"] = sex.str.normalize("NFKC").str.lower().map(_SEXES)
     if (age := table.optional(*AGE_COLUMNS)) is not None:
-        years = age.str.lower().str.extract(r"^(?:>\s*)?(\d+)(?:[.,]\d+)?\s*(?:y\w*|\+)?$")[0]
+        years = age.str.normalize("NFKC").str.lower().str.extract(_YEARS)[0]
         columns["age"] = pd.to_numeric(years)
     return columns
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fedcl.config.study import NamedStudy
@@ -91,7 +91,8 @@ def print_leakage(leakage: pd.DataFrame, console: Console) -> None:
 
 
 def print_frame(frame: pd.DataFrame, console: Console) -> None:
-    table = Table(*frame.columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    columns = (Column(title, overflow="fold") for title in frame.columns)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for row in frame.astype(str).to_numpy():
         table.add_row(*map(Text, row))
     console.print(table)
