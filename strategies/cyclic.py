@@ -13,7 +13,7 @@ from fedcl.learning.posterior import BayesianModel, Prior
 from fedcl.learning.strategy import Stop, Strategy
 from fedcl.learning.task import Batch
 from fedcl.learning.visit import SMALL_SITE, Visit
-from fedcl.learning.weights import to_arrays
+from fedcl.learning.weights import moved_towards, to_arrays
 from fedcl.parcel import Arrays
 from fedcl.strategies.lwf import Lwf
 
@@ -74,7 +74,4 @@ class Cyclic(Strategy):
     def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
         """BatchNorm's statistics would be the last site's, so each moves them by its share."""
         share = visit.share if visit.learned.any() else 1
-        pooled = {
-            name: old + share * (weights[name] - old) for name, old in self.statistics.items()
-        }
-        return {**weights, **pooled}
+        return {**weights, **moved_towards(self.statistics, weights, share)}

@@ -36,10 +36,12 @@ class Lwf(Strategy):
         columns = np.flatnonzero(choices[self.options.labels])
         self.distilled = torch.as_tensor(columns, device=visit.device)
         self.weight = self.options.weight * visit.task.label_weight
-        self.teacher = copy.deepcopy(visit.model).eval().requires_grad_(False)
+        self.teacher = None
+        if len(columns) and self.weight:
+            self.teacher = copy.deepcopy(visit.model).eval().requires_grad_(False)
 
     def penalty(self, batch: Batch, logits: Tensor) -> Tensor | float:
-        if not (len(self.distilled) and self.weight):
+        if self.teacher is None:
             return 0.0
         taught = self.teacher(batch.inputs).float()
         divergence = bernoulli_kl(taught[:, self.distilled], logits[:, self.distilled])

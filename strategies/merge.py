@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from fedcl.config.base import Settings
 from fedcl.learning.head import head_of
 from fedcl.learning.strategy import Stop, Strategy
 from fedcl.learning.visit import Visit
-from fedcl.learning.weights import to_arrays
+from fedcl.learning.weights import moved_towards, to_arrays
 from fedcl.parcel import Arrays
 
 
@@ -38,10 +37,7 @@ class Merge(Strategy):
 
     def conclude(self, visit: Visit, weights: Arrays) -> Arrays:
         share = min(self.options.step * visit.share, 1)
-        merged = {
-            name: np.asarray(old + share * (weights[name] - old), old.dtype)
-            for name, old in self.incoming.items()
-        }
+        merged = moved_towards(self.incoming, weights, share)
         if head := head_of(visit.model):
             # The incoming output of a new label is noise.
             is_new = visit.train.labelled & ~visit.learned

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,3 +16,10 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 def load_weights(model: nn.Module, weights: Arrays) -> None:
     model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+def moved_towards(start: Arrays, end: Arrays, share: float) -> Arrays:
+    """Each of `start`'s arrays, that share of the way to `end`'s, in its own number type."""
+    return {
+        name: np.asarray(old + share * (end[name] - old), old.dtype) for name, old in start.items()
+    }
