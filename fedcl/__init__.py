@@ -3,11 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fedcl.config.engine import Ray
 from fedcl.offline import silence_libraries
 
 silence_libraries()
 
-__all__ = ["Study", "export_onnx", "measure_leakage", "model_inputs", "predict", "run_study"]
+__all__ = ["Ray", "Study", "export_onnx", "measure_leakage", "model_inputs", "predict", "run_study"]
 
 if TYPE_CHECKING:
     from fedcl.config.study import Study

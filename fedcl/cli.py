@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from fedcl.config.engine import choose_engine
 from fedcl.deployment import commands
 from fedcl.errors import FedclError, errors_as_messages
 
@@ -34,6 +35,16 @@ class TaskName(StrEnum):
 
 
 ModelFolder = Annotated[Path, typer.Argument(help="A folder in a run's models/.")]
+EngineName = Annotated[Engine, typer.Option(help="Flower on Ray, or one process.")]
+RayAddress = Annotated[
+    str | None, typer.Option(help="HOST:PORT of a running Ray cluster, or auto.")
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        min=1, help="Steps at once on each machine.", show_default="one for each GPU, or 1"
+    ),
+]
 Plugins = Annotated[list[Path] | None, typer.Option(help="The file that defines its network.")]
 
 
@@ -55,13 +66,16 @@ def init(
 def run(
     study: Annotated[Path, typer.Argument(help="The study file.")],
     out: Annotated[Path, typer.Option(help="The run folder.")],
-    engine: Annotated[Engine, typer.Option(help="Flower on Ray, or one process.")] = Engine.ray,
+    engine: EngineName = Engine.ray,
+    ray_address: RayAddress = None,
+    workers: Workers = None,
 ) -> None:
     """Simulate a study. Run again, it resumes."""
     with errors_as_messages():
+        chosen = choose_engine(engine, ray_address, workers)
         from fedcl.simulation.run import run_study
 
-        run_study(study, out, engine)
+        run_study(study, out, chosen)
 
 
 @app.command()

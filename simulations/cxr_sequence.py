@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import fedcl
-from fedcl.cli import Engine
+from fedcl.cli import Engine, EngineName, RayAddress, Workers
+from fedcl.config.engine import choose_engine
 from fedcl.errors import errors_as_messages
 from fedcl.storage import staged_folder
 
@@ -70,7 +71,9 @@ def main(
     out: Annotated[
         Path | None, typer.Option(help="The run folder.", show_default="runs/cxr-demo or -paper")
     ] = None,
-    engine: Annotated[Engine, typer.Option(help="Flower on Ray, or one process.")] = Engine.ray,
+    engine: EngineName = Engine.ray,
+    ray_address: RayAddress = None,
+    workers: Workers = None,
     strategies: Annotated[str | None, typer.Option(help="Only these, with commas.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="How many repeats.")] = None,
     epochs: Annotated[int | None, typer.Option(help="At most this many in a visit.")] = None,
@@ -83,6 +86,7 @@ def main(
     if (nih is None) != (mimic is None):
         raise typer.BadParameter("give both --nih and --mimic, or neither for the demo")
     with errors_as_messages():
+        where = choose_engine(engine, ray_address, workers)
         out = out or Path("runs/cxr-paper" if nih else "runs/cxr-demo")
         study = paper_study(nih, mimic) if nih and mimic else demo_study(out / "synthetic-sites")
         if strategies:
@@ -97,7 +101,7 @@ def main(
         for section, values in changes.items():
             given = {key: value for key, value in values.items() if value is not None}
             study[section] = study.get(section, {}) | given
-        fedcl.run_study(fedcl.Study.parse(study, origin="options"), out, engine)
+        fedcl.run_study(fedcl.Study.parse(study, origin="options"), out, where)
 
 
 if __name__ == "__main__":

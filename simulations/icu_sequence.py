@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 import fedcl
-from fedcl.cli import Engine
+from fedcl.cli import Engine, EngineName, RayAddress, Workers
+from fedcl.config.engine import choose_engine
 from fedcl.config.site import ICU_TYPES
 from fedcl.errors import errors_as_messages
 from fedcl.storage import staged_folder
@@ -90,7 +91,9 @@ def main(
     out: Annotated[
         Path | None, typer.Option(help="The run folder.", show_default="runs/icu-demo or -paper")
     ] = None,
-    engine: Annotated[Engine, typer.Option(help="Flower on Ray, or one process.")] = Engine.ray,
+    engine: EngineName = Engine.ray,
+    ray_address: RayAddress = None,
+    workers: Workers = None,
     strategies: Annotated[str, typer.Option(help="With commas.")] = STRATEGIES,
     seeds: Annotated[int | None, typer.Option(min=1, help="How many repeats.")] = None,
     epochs: Annotated[int | None, typer.Option(help="At most this many in a visit.")] = None,
@@ -98,6 +101,7 @@ def main(
     is_demo = not (mimic or physionet or site)
     out = out or Path("runs/icu-demo" if is_demo else "runs/icu-paper")
     with errors_as_messages():
+        where = choose_engine(engine, ray_address, workers)
         if is_demo:
             possible = possible_scenarios(*demo_sites(out / "synthetic-sites"), [])
         else:
@@ -123,11 +127,11 @@ def main(
             for name in chosen
         }
         if len(studies) == 1:
-            fedcl.run_study(studies[chosen[0]], out, engine)
+            fedcl.run_study(studies[chosen[0]], out, where)
         else:
             from fedcl.simulation.scenarios import run_scenarios
 
-            run_scenarios(studies, out, engine)
+            run_scenarios(studies, out, where)
 
 
 if __name__ == "__main__":

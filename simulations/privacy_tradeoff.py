@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 import fedcl
-from fedcl.cli import Engine
+from fedcl.cli import Engine, EngineName, RayAddress, Workers
+from fedcl.config.engine import choose_engine
 from fedcl.errors import errors_as_messages
 from fedcl.storage import staged_folder
 
@@ -46,7 +47,9 @@ def main(
     study: Annotated[Path | None, typer.Option(help="A study file.")] = None,
     epsilons: Annotated[str, typer.Option(help="With commas; none is no privacy.")] = "1,3,8,none",
     out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/privacy"),
-    engine: Annotated[Engine, typer.Option(help="Flower on Ray, or one process.")] = Engine.inline,
+    engine: EngineName = Engine.inline,
+    ray_address: RayAddress = None,
+    workers: Workers = None,
     strategies: Annotated[str | None, typer.Option(help="Instead of the study's.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="How many repeats.")] = None,
     patients: Annotated[
@@ -55,6 +58,7 @@ def main(
 ) -> None:
     levels = read_epsilons(epsilons)
     with errors_as_messages():
+        where = choose_engine(engine, ray_address, workers)
         from fedcl.simulation.sweep import sweep_epsilon
 
         values = (
@@ -64,7 +68,7 @@ def main(
             values["strategies"] = strategies.split(",")
         if seeds:
             values["seeds"] = list(range(seeds))
-        sweep_epsilon(fedcl.Study.parse(values, origin="options"), levels, out, engine, patients)
+        sweep_epsilon(fedcl.Study.parse(values, origin="options"), levels, out, where, patients)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from fedcl.simulation.run import run_study
 ROOT = Path(__file__).parent.parent
 TINY_MODEL = {"name": "test_resnet", "image_size": 32, "pretrained": False}
 NAN = float("nan")
+LOOPBACK_ONLY = ["unshare", "-rn", "bash", "-c", 'ip link set lo up && exec "$@"', "_"]
 
 
 class VectorTask(Task):

@@ -16,7 +16,15 @@ import pandas as pd
 import psutil
 import pytest
 from flwr.common.serde import message_to_proto
-from helpers import python, run, saved_weights, write_sites, write_study, write_table_site
+from helpers import (
+    LOOPBACK_ONLY,
+    python,
+    run,
+    saved_weights,
+    write_sites,
+    write_study,
+    write_table_site,
+)
 from icu_helpers import PLACES, hourly_of, run_icu, write_event_site
 from PIL import Image
 
@@ -29,7 +37,6 @@ pytestmark = pytest.mark.ray
 
 MARKER = "zq7marker"
 PIXEL_MARKER = np.random.default_rng(7).integers(1, 255, 32, dtype=np.uint8)
-LOOPBACK_ONLY = ["unshare", "-rn", "bash", "-c", 'ip link set lo up && exec "$@"', "_"]
 
 
 class RecordingGrid:

@@ -1,6 +1,6 @@
 """The visit loop where sites can be absent, and where a finished study can grow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fedcl.config.study import NamedStudy
@@ -47,11 +47,11 @@ class DeployedLoop(VisitLoop):
                 )
             self.labels = earlier[0].labels
 
-    def run(self, plans: Sequence[Plan]) -> Iterator[VisitResult]:
+    def run(self, plans: Sequence[Plan], at_once: int = 1) -> list[VisitResult]:
         """What one strategy or seed has to miss, all miss, so that they stay comparable."""
         while True:
             try:
-                return iter(list(super().run([self._shortened(plan) for plan in plans])))
+                return super().run([self._shortened(plan) for plan in plans], at_once)
             except _MissedError as missed:
                 step = missed.step
                 if step.action == "evaluate":

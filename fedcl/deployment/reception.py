@@ -65,7 +65,7 @@ class Reception:
             )
         site = self._opened[1]
         reply = site.handle(message)
-        if detail := site.state.last_error():
+        if detail := site.state.last_error:
             _log.warning("%r; see %s", detail, site.state.log)
         return reply
 

@@ -92,7 +92,7 @@ def _conduct(
         return identity
 
     history = History.load(history_file := folder.path / "deployment.json")
-    display = Display(wanted, lambda _: 0.0, console)
+    display = Display(wanted, console)
     link = MailboxLink(coordinator, wanted.deployment.wait_hours, display.say)
     earlier = history.extended_by(wanted.site_names)
     settled = earlier[0].descriptions if earlier else {}
@@ -118,7 +118,7 @@ def _conduct(
                 "to train on the new data, run the study into another folder."
             )
         loop = DeployedLoop(study, link, folder.steps, display, sites, earlier)
-        visits = list(loop.run(plans))
+        visits = loop.run(plans)
 
     unknown = [name for name in wanted.site_names if name not in sites]
     finished = Finished(

@@ -12,6 +12,7 @@ from fedcl.data.labels import label_order
 from fedcl.data.splits import TRAIN
 from fedcl.federation import protocol
 from fedcl.federation.budget import check_budgets
+from fedcl.federation.parallel import in_parallel
 from fedcl.federation.plan import Plan, PlannedVisit
 from fedcl.federation.protocol import Description, Link
 from fedcl.federation.replies import checked_reply
@@ -49,13 +50,13 @@ class Step:
 class Watcher:
     """Hears how the study goes. This one ignores it."""
 
-    def describing(self, site: str) -> AbstractContextManager[None]:
+    def describing(self, site: str, key: str) -> AbstractContextManager[None]:
         return nullcontext()
 
     def planned(self, sites: Mapping[str, Description], steps: Sequence[Step]) -> None:
         pass
 
-    def computing(self, step: Step) -> AbstractContextManager[None]:
+    def computing(self, step: Step, key: str) -> AbstractContextManager[None]:
         """Entered only for a step that is not in the store."""
         return nullcontext()
 
@@ -114,8 +115,9 @@ def describe(study: NamedStudy, link: Link, watcher: Watcher, site: str) -> Desc
     request = protocol.Describe(
         task=study.task, architecture=study.model.architecture, is_private=bool(study.privacy)
     )
-    with watcher.describing(site):
-        answer = ask(link, site, Parcel(meta=request.model_dump(mode="json")))
+    message = Parcel(meta=request.model_dump(mode="json"))
+    with watcher.describing(site, message.digest):
+        answer = ask(link, site, message)
     return Description.model_validate(answer.meta)
 
 
@@ -135,7 +137,8 @@ class VisitLoop:
             (label for site in self.sites.values() for label in site.labels),
         )
 
-    def run(self, plans: Sequence[Plan]) -> Iterator[VisitResult]:
+    def run(self, plans: Sequence[Plan], at_once: int = 1) -> list[VisitResult]:
+        """Follows `at_once` routes at a time. The results do not depend on how many."""
         check_budgets(self._study, plans, self.sites)
         routes = [(plan, seed) for seed in self._study.seeds for plan in plans]
         steps = [
@@ -145,8 +148,12 @@ class VisitLoop:
             for step in self._steps(plan, seed, visit)
         ]
         self._watcher.planned(self.sites, steps)
-        for plan, seed in routes:
-            yield from self._follow(plan, seed)
+        order = list(range(len(routes)))
+        if at_once > 1:  # One seed's strategies would all wait for the first visit that they share.
+            order.sort(key=lambda place: place % len(plans))
+        followed = in_parallel(lambda place: list(self._follow(*routes[place])), order, at_once)
+        by_place = dict(zip(order, followed, strict=True))
+        return [visit for place in sorted(order) for visit in by_place[place]]
 
     def _steps(self, plan: Plan, seed: int, visit: PlannedVisit) -> list[Step]:
         return [
@@ -232,7 +239,7 @@ class VisitLoop:
         message = self._message(step, arrays, learned, self.sites)
 
         def compute() -> Parcel:
-            with self._watcher.computing(step):
+            with self._watcher.computing(step, message.digest):
                 return ask(self._link, step.node, message)
 
         answer = self._store.get_or_compute(message.digest, compute)

@@ -82,7 +82,7 @@ class Site:
         if self._policy and isinstance(request, protocol.ModelRequest):
             check_request(self._policy, request, task)
         check_privacy(self.name, self._policy, request)
-        try:
+        with self.state.working_on(parcel.digest):
             if isinstance(request, protocol.Describe):
                 return self._describe(task, request.is_private or bool(self._budget))
             with reproducible(request.seed):
@@ -96,8 +96,6 @@ class Site:
                     reply, trained = self._train(request, visit, parcel.digest)
                     return Outgoing(reply, {"weights": whole(trained)}, _shapes(model))
                 return self._pass_on(request, visit)
-        finally:
-            self.state.end()
 
     def _identify(self) -> Outgoing:
         identity = protocol.Identity(

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from threading import Lock
 
 import torch
 
@@ -20,6 +21,9 @@ from fedcl.learning.tasks import make_task
 from fedcl.learning.weights import to_arrays
 from fedcl.parcel import Arrays, Parcel
 
+_TORCH_GENERATOR = Lock()
+"""The process has one, and routes under different seeds can begin at the same time."""
+
 
 def initial_weights(
     study: NamedStudy, labels: Sequence[str], seed: int, store: StepStore
@@ -29,7 +33,7 @@ def initial_weights(
 
     def build() -> Parcel:
         task = make_task(architecture)
-        with reproducible(derive_seed(seed, "initial")):
+        with _TORCH_GENERATOR, reproducible(derive_seed(seed, "initial")):
             if is_saved and isinstance(start, Path):
                 return Parcel({"weights": _from_saved_model(task, start, labels)})
             return Parcel({"weights": to_arrays(task.build_model(len(labels), start).state_dict())})

@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,25 +16,29 @@ class SiteState:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log = folder / "site.log"
-        self._last_error = folder / "last-error.txt"
+        self.last_error: str | None = None
         self._progress = folder / "progress"
         self._reported_at = 0.0
 
     def begin(self) -> None:
         # The log can name patients.
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._last_error.unlink(missing_ok=True)
+        self.last_error = None
 
-    def end(self) -> None:
-        self._progress.unlink(missing_ok=True)
+    @contextmanager
+    def working_on(self, step: str) -> Iterator[None]:
+        """Several workers can serve one site, so each step has its own file."""
+        self._progress = self._file("progress", step)
+        try:
+            yield
+        finally:
+            self._progress.unlink(missing_ok=True)
 
     @contextmanager
     def checkpoint(self, step: str) -> Iterator[Path]:
         """Where a visit saves its epochs. The last finished one stays, as a reply can be lost."""
-        path, finished = (
-            self.folder / f"{kind}-{step[:32]}" for kind in ("checkpoint", "finished")
-        )
-        if finished.exists():
+        path, finished = self._file("checkpoint", step), self._file("finished", step)
+        with suppress(FileNotFoundError):
             finished.replace(path)
         yield path
         self.forget_finished()
@@ -42,26 +46,26 @@ class SiteState:
 
     def forget_finished(self) -> None:
         for path in self.folder.glob("finished-*"):
-            path.unlink()
+            path.unlink(missing_ok=True)
 
     def record_error(self, error: Exception) -> None:
         with self.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
             log.write(f"{datetime.now(UTC).isoformat(timespec='seconds')}\n")
             traceback.print_exception(error, file=log)
         summary = str(error) if isinstance(error, FedclError) else repr(error)
-        self._last_error.write_text(summary, encoding="utf-8", errors="backslashreplace")
-
-    def last_error(self) -> str | None:
-        return self._last_error.read_text(encoding="utf-8") if self._last_error.exists() else None
+        self.last_error = summary.encode(errors="backslashreplace").decode()
 
     def report(self, share: float) -> None:
         if time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS:
             self._reported_at = time.monotonic()
             self._progress.write_text(f"{share:.6f}", encoding="utf-8")
 
-    def progress(self) -> float:
-        """The finished share of the current request; 0 when idle or caught mid-write."""
+    def progress(self, step: str) -> float:
+        """Its finished share; 0 if it does not run, or is caught mid-write."""
         try:
-            return float(self._progress.read_text(encoding="utf-8"))
+            return float(self._file("progress", step).read_text(encoding="utf-8"))
         except (OSError, ValueError):
             return 0.0
+
+    def _file(self, kind: str, step: str) -> Path:
+        return self.folder / f"{kind}-{step[:32]}"

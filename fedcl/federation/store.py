@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from threading import Lock
 
 from fedcl.parcel import Arrays, Parcel
 
@@ -11,11 +12,14 @@ class StepStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._locks: dict[str, Lock] = {}
 
     def get_or_compute(self, key: str, compute: Callable[[], Parcel]) -> Parcel:
-        if (parcel := self.get(key)) is None:
-            parcel = compute()
-            parcel.save(self._path(key))
+        """A route that needs a step which another is computing waits for it."""
+        with self._locks.setdefault(key, Lock()):
+            if (parcel := self.get(key)) is None:
+                parcel = compute()
+                parcel.save(self._path(key))
         return parcel
 
     def get(self, key: str) -> Parcel | None:

@@ -62,7 +62,7 @@ class ChestXray(Task[ImageArchitecture]):
             name: each * math.nan if each.is_floating_point() else each
             for name, each in tensors.items()
         }
-        head = self._timm_config.classifier or ""
+        head = self._timm_config.classifier or ()
         own, given = (
             {
                 name: each

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
+from typing import NamedTuple
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -29,20 +30,32 @@ _HANDOVER_COST = 5.0
 _SECONDS_BETWEEN_LOG_LINES = 60
 
 
+class _Running(NamedTuple):
+    title: str
+    node: str
+    key: str
+    cost: float
+
+
 class Display(Watcher):
     def __init__(
-        self, study: NamedStudy, progress: Callable[[str], float], console: Console
+        self,
+        study: NamedStudy,
+        console: Console,
+        progress: Callable[[str, str], float] = lambda node, key: 0.0,
+        name: str = "",
     ) -> None:
-        """`progress` gives the finished share of a node's current request."""
-        self._study, self._progress, self.console = study, progress, console
+        """`progress` gives a request's finished share. A study among others has a `name`."""
+        self._study, self._progress, self.console, self._name = study, progress, console, name
         self._costs: dict[str, float] = {}
         self.reused = 0
-        self._done = self._seconds = 0.0
-        self._current: tuple[str, str, float, float] | None = None
+        self._lock = threading.Lock()
+        self._running: list[_Running] = []
+        self._done = self._seconds = self._clocked_at = 0.0
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        if self.console.is_terminal or self.console.is_jupyter:
+        if (self.console.is_terminal or self.console.is_jupyter) and not self._name:
             with Live(console=self.console, get_renderable=self._bar, transient=True):
                 yield
             return
@@ -58,11 +71,8 @@ class Display(Watcher):
         finally:
             over.set()
 
-    @contextmanager
-    def describing(self, site: str) -> Iterator[None]:
-        self._current = f"reading {site}", site, 0.0, time.monotonic()
-        yield
-        self._current = None
+    def describing(self, site: str, key: str) -> AbstractContextManager[None]:
+        return self._timed(_Running(f"reading {site}", site, key, 0.0))
 
     def planned(self, sites: Mapping[str, Description], steps: Sequence[Step]) -> None:
         self.console.print(sites_table(sites))
@@ -71,22 +81,38 @@ class Display(Watcher):
             if own := [label for label in site.labels if label not in vocabulary]:
                 self.say(f"{name} has labels of its own: {listing(own)}")
         self._costs = {_identity(step): self._cost(step, sites) for step in steps}
+        self._seconds = 0.0
 
     @contextmanager
-    def computing(self, step: Step) -> Iterator[None]:
+    def computing(self, step: Step, key: str) -> Iterator[None]:
         cost, started = self._costs.pop(_identity(step), 0.0), time.monotonic()
-        self._current = _title(step), step.node, cost, started
-        yield
-        self._current = None
-        seconds = time.monotonic() - started
-        self._done += cost
-        self._seconds += seconds
+        with self._timed(_Running(_title(step), step.node, key, cost)):
+            yield
         if step.action != "evaluate":
-            self.say(f"{_title(step)} took {_clock(seconds)}  {self._status()[1]}")
+            seconds = time.monotonic() - started
+            self.say(f"{_title(step)} was done after {_clock(seconds)}  {self._status()[1]}")
 
     def finished(self, step: Step) -> None:
-        if self._costs.pop(_identity(step), None) is not None:
-            self.reused += 1
+        with self._lock:
+            self.reused += self._costs.pop(_identity(step), None) is not None
+
+    @contextmanager
+    def _timed(self, running: _Running) -> Iterator[None]:
+        with self._lock:
+            self._advance_clock()
+            self._running.append(running)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._advance_clock()
+                self._running.remove(running)
+                self._done += running.cost
+
+    def _advance_clock(self) -> None:
+        """It counts the time in which any step runs."""
+        before, self._clocked_at = self._clocked_at, time.monotonic()
+        self._seconds += self._clocked_at - before if self._running else 0
 
     def _cost(self, step: Step, sites: Mapping[str, Description]) -> float:
         if step.action == "evaluate":
@@ -108,14 +134,14 @@ class Display(Watcher):
 
     def _status(self) -> tuple[str, str, float]:
         """What runs now, the estimate in words, and the finished share."""
-        title, done, seconds = "", self._done, self._seconds
+        with self._lock:
+            self._advance_clock()
+            running, done, seconds = list(self._running), self._done, self._seconds
         remaining = sum(list(self._costs.values()))
-        if current := self._current:
-            title, node, cost, started = current
-            cost = cost or 1.0
-            share = self._progress(node)
+        for each in running:
+            cost, share = each.cost or 1.0, self._progress(each.node, each.key)
             done, remaining = done + share * cost, remaining + (1 - share) * cost
-            seconds += time.monotonic() - started
+        title = listing([each.title for each in running], "; ", at_most=1)
         if not done:
             return title or "starting", "", 0.0
         share = done / (done + remaining)
@@ -128,7 +154,7 @@ class Display(Watcher):
         return row
 
     def say(self, line: str) -> None:
-        self.console.print(Text(line), soft_wrap=True)
+        self.console.print(Text(f"{self._name}: {line}" if self._name else line), soft_wrap=True)
 
 
 def _identity(step: Step) -> str:

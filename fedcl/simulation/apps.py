@@ -1,22 +1,27 @@
 """The sites and the visit loop as the apps of Flower's simulation."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from flwr.app import Context, Message, MessageType
+from flwr.app import Context, Message, MessageType, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from fedcl.federation.flower import TIME_TO_LIVE, pack, unpack
-from fedcl.federation.loop import identify
-from fedcl.federation.protocol import Link, SiteFailedError
+from fedcl.federation.protocol import SiteFailedError
 from fedcl.federation.site import Site
+from fedcl.simulation.nodes import Node
 
 _POLL_SECONDS = 0.02
+_PARTITION = "partition"
 
 
 class StoppedError(Exception):
     """The federation was shut down while the server waited."""
+
+
+def partition_of(context: Context) -> int:
+    return int(context.node_config["partition-id"])
 
 
 def client_app(find_site: Callable[[Context], Site]) -> ClientApp:
@@ -26,45 +31,70 @@ def client_app(find_site: Callable[[Context], Site]) -> ClientApp:
     def answer(message: Message, context: Context) -> Message:
         return Message(pack(find_site(context).handle(unpack(message))), reply_to=message)
 
-    return app
-
-
-def server_app(conduct: Callable[[Link], None], nodes: int, stop: threading.Event) -> ServerApp:
-    app = ServerApp()
-
-    @app.main()
-    def main(grid: Grid, context: Context) -> None:
-        conduct(GridLink(grid, nodes, stop))
+    @app.query(_PARTITION)
+    def partition(message: Message, context: Context) -> Message:
+        number = MetricRecord({_PARTITION: partition_of(context)})
+        return Message(RecordDict({_PARTITION: number}), reply_to=message)
 
     return app
 
 
 class GridLink:
-    """Reaches sites by name. Node ids are arbitrary, so each node is asked who it is."""
+    """Node ids are arbitrary, so each is asked which of `nodes` it stands for."""
 
-    def __init__(self, grid: Grid, nodes: int, stop: threading.Event) -> None:
-        self._grid, self._stop = grid, stop
-        while len(node_ids := list(grid.get_node_ids())) < nodes:
+    def __init__(self, grid: Grid, nodes: Sequence[Node], stop: threading.Event) -> None:
+        self._grid, self._stop, self._lock = grid, stop, threading.Lock()
+        while len(node_ids := list(grid.get_node_ids())) < len(nodes):
             self._wait()
-        self._node_ids = {f"node {node_id}": node_id for node_id in node_ids}
-        self._node_ids = {
-            identify(self, node).name: node_id for node, node_id in self._node_ids.items()
-        }
+        kind = f"{MessageType.QUERY}.{_PARTITION}"
+        questions = {each: self._push(RecordDict(), each, kind) for each in node_ids}
+        self._node_ids: dict[Node, int] = {}
+        for node_id, question in questions.items():
+            number = self._pull(f"node {node_id}", question).content[_PARTITION][_PARTITION]
+            assert isinstance(number, int)
+            self._node_ids[nodes[number]] = node_id
 
-    def __call__(self, site: str, content: bytes) -> bytes:
-        message = Message(pack(content), self._node_ids[site], MessageType.QUERY, ttl=TIME_TO_LIVE)
-        sent = list(self._grid.push_messages([message]))
+    def __call__(self, node: Node, content: bytes) -> bytes:
+        sent = self._push(pack(content), self._node_ids[node], MessageType.QUERY)
+        return unpack(self._pull(node.name, sent))
+
+    def _push(self, content: RecordDict, node_id: int, kind: str) -> list[str]:
+        if self._stop.is_set():
+            raise StoppedError
+        message = Message(content, node_id, kind, ttl=TIME_TO_LIVE)
+        with self._lock:
+            return list(self._grid.push_messages([message]))
+
+    def _pull(self, site: str, sent: list[str]) -> Message:
         if not sent:
             raise SiteFailedError(site, "Flower did not accept the message for it")
-        while not (replies := list(self._grid.pull_messages(sent))):
+        replies: list[Message] = []
+        while not replies:
             self._wait()
+            with self._lock:
+                replies = list(self._grid.pull_messages(sent))
         if replies[0].has_error():
             code = replies[0].error.code
             raise SiteFailedError(
                 site, f"its process ended, perhaps for lack of memory [Flower error {code}]"
             )
-        return unpack(replies[0])
+        return replies[0]
 
     def _wait(self) -> None:
         if self._stop.wait(_POLL_SECONDS):
             raise StoppedError
+
+
+def server_app(
+    serve: Callable[[GridLink], None], nodes: Sequence[Node], stop: threading.Event
+) -> ServerApp:
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        try:
+            serve(GridLink(grid, nodes, stop))
+        finally:
+            stop.set()  # Or Flower would wait for the steps of other routes.
+
+    return app

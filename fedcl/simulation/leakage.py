@@ -34,9 +34,7 @@ def measure_leakage(run: Path | str, patients: int = MAX_PATIENTS) -> pd.DataFra
         raise FedclError(f"{run}: some of its steps are missing; run the study again first")
 
     with folder.claimed():
-        visits = list(
-            VisitLoop(study, no_link, folder.steps, Watcher(), sites).run(plan_study(study))
-        )
+        visits = VisitLoop(study, no_link, folder.steps, Watcher(), sites).run(plan_study(study))
         leakage = pd.concat(
             run_trials(node.open(), _trials(study, node.name, sites[node.name], visits), patients)
             for node in make_nodes(study, folder.sites, with_pool=False)

@@ -1,94 +1,80 @@
-"""Flower's simulation on a private, loopback-only Ray."""
+"""Flower's simulation on Ray: a private one on loopback, or a cluster."""
 
 import logging
-import os
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
-import ray
-import torch
-from flwr.app import Context
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.server.superlink.fleet.vce import vce_api
+from flwr.server.superlink.fleet.vce.backend import Backend, raybackend
 from flwr.simulation import run_simulation
 
-from fedcl.data.cache import CACHE_VARIABLE, cache_root
-from fedcl.errors import FedclError
-from fedcl.federation.protocol import Link
-from fedcl.federation.site import Site
-from fedcl.offline import ray_environment
-from fedcl.simulation.apps import client_app, server_app
-from fedcl.simulation.nodes import Node
-
-_OBJECT_STORE_BYTES = 1 << 30
-_RAY_SWITCHES = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # Ray warns unless this is set.
+from fedcl.config.engine import Ray
+from fedcl.config.study import Study
+from fedcl.simulation.apps import GridLink, server_app
+from fedcl.simulation.machines import free_places, running_ray
+from fedcl.simulation.nodes import Federation, Node
+from fedcl.simulation.workforce import Workforce
 
 
-def run_on_ray(nodes: Sequence[Node], conduct: Callable[[Link], None]) -> None:
-    # Visits follow each other, so one worker takes the whole machine. It uses this process's
-    # thread count, because another count rounds differently and gives other weights.
-    threads, gpus = torch.get_num_threads(), int(torch.cuda.is_available())
+def run_on_ray(
+    engine: Ray,
+    studies: Sequence[Study],
+    nodes: Sequence[Node],
+    conduct: Callable[[Federation], None],
+    say: Callable[[str], None],
+) -> None:
     stop = threading.Event()
-    with _private_ray(threads, gpus), _quiet_flower():
-        try:
-            run_simulation(
-                server_app(conduct, len(nodes), stop),
-                client_app(partial(_find_site, tuple(nodes), threads)),
-                num_supernodes=len(nodes),
-                backend_config={"client_resources": {"num_cpus": threads, "num_gpus": gpus}},
-            )
-        finally:
-            stop.set()
+    with running_ray(engine.address), _quiet_flower():
+        workforce = Workforce(nodes, free_places(engine.workers), stop, say)
+        if engine.address:
+            workforce.check(studies)
+        # Some routes wait for a step that they share, or for the one machine that has a site.
+        at_once = 2 * len(workforce) if len(workforce) > 1 else 1
+
+        def serve(link: GridLink) -> None:
+            conduct(Federation(link, workforce.failures.get, at_once))
+            workforce.tidy()
+
+        backend = _Backend(workforce, at_once * len(studies), stop)
+        with (
+            patch.object(raybackend, "RayBackend", lambda config: backend),
+            patch.object(
+                vce_api, "ThreadPoolExecutor", partial(ThreadPoolExecutor, backend.num_workers)
+            ),
+        ):
+            try:
+                run_simulation(server_app(serve, nodes, stop), ClientApp(), len(nodes))
+            finally:
+                stop.set()
 
 
-_opened: dict[str, Site] = {}
-"""In the worker, which lives as long as one run: sites keep their index between messages."""
+class _Backend(Backend):
+    """Flower's own sends any site's message to any machine, and keeps sending to a dead one."""
 
+    def __init__(self, workforce: Workforce, at_once: int, stop: threading.Event) -> None:
+        self._workforce, self._at_once, self._stop = workforce, at_once, stop
 
-def _find_site(nodes: Sequence[Node], threads: int, context: Context) -> Site:
-    torch.set_num_threads(threads)
-    node = nodes[int(context.node_config["partition-id"])]
-    if node.name not in _opened:
-        _opened[node.name] = node.open()
-    return _opened[node.name]
+    def build(self, app_fn: Callable[[], ClientApp]) -> None:
+        """Each worker has built the ClientApp around its own sites."""
 
+    @property
+    def num_workers(self) -> int:
+        return self._at_once
 
-@contextmanager
-def _private_ray(cpus: int, gpus: int) -> Iterator[None]:
-    if ray.is_initialized():
-        raise FedclError("Ray already runs in this process; call ray.shutdown() or run inline")
-    with ray_environment() as private_home:
-        # Under their private home, workers would find neither the cache nor user-level packages.
-        inherited = {CACHE_VARIABLE: str(cache_root()), "PYTHONPATH": os.pathsep.join(sys.path)}
-        try:
-            with _environment(private_home | inherited | _RAY_SWITCHES):
-                ray.init(
-                    address="local",
-                    num_cpus=cpus,
-                    num_gpus=gpus,
-                    object_store_memory=_OBJECT_STORE_BYTES,
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                )
-            yield
-        finally:
-            ray.shutdown()
+    def is_worker_idle(self) -> bool:
+        return True
 
+    def process_message(self, message: Message, context: Context) -> tuple[Message, Context]:
+        return self._workforce.answer(message, context), context
 
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+    def terminate(self) -> None:
+        self._stop.set()
 
 
 @contextmanager

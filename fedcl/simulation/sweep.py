@@ -8,6 +8,7 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
+from fedcl.config.engine import Engine
 from fedcl.config.study import Study
 from fedcl.federation.plan import plan_study
 from fedcl.leakage.trials import MAX_PATIENTS
@@ -22,7 +23,7 @@ def sweep_epsilon(
     study: Study,
     epsilons: Sequence[float],
     out: Path,
-    engine: str = "ray",
+    engine: Engine = "ray",
     patients: int = MAX_PATIENTS,
     console: Console | None = None,
 ) -> pd.DataFrame:
