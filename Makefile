@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PEERS := .venv/peers
 
-.PHONY: demo test lint wheel faults bench install
+.PHONY: demo test lint wheel faults bench scale install
 
 demo: $(INSTALLED)
 	$(BIN)/python simulations/cxr_sequence.py
@@ -25,8 +26,16 @@ wheel: $(INSTALLED)
 faults: $(INSTALLED)
 	unshare --map-root-user --net --mount $(BIN)/python -m pytest -v --durations=0 tests/faults.py
 
-bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks $(ONLY)
+bench: $(PEERS)
+	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks $(ONLY)
+
+scale: $(INSTALLED)
+	$(BIN)/python -m benchmarks.scale $(ONLY)
+
+$(PEERS): benchmarks/peers.txt | $(INSTALLED)
+	rm -rf $@ $@.partial
+	$(BIN)/python -m pip install --quiet --no-deps --target $@.partial --requirement $<
+	mv $@.partial $@
 
 install: $(INSTALLED)
 

@@ -1,34 +1,26 @@
 """`python -m benchmarks [NAME ...]` writes build/bench.csv."""
 
-import os
 import sys
-import tempfile
-from pathlib import Path
+from pkgutil import resolve_name
 
 import pandas as pd
 
-from benchmarks import deployment, icu
-from benchmarks.timing import Row
-from fedcl.data.cache import CACHE_VARIABLE
-from fedcl.errors import suggestion
+from benchmarks.timing import Row, chosen, save
 
+# Imported only when they run, so that one needs only its own peers.
 BENCHMARKS = {
-    "blstm-step": icu.blstm_step,
-    "icu-ingest": icu.icu_ingest,
-    "round-trip": deployment.round_trip,
+    "cxr-study": "continual:cxr_study",
+    "cxr-train": "cxr_train:cxr_train",
+    "fisher": "continual:fisher",
+    "blstm-step": "blstm:blstm_step",
+    "dicom-ingest": "dicom:dicom_ingest",
+    "icu-ingest": "records:icu_ingest",
+    "round-trip": "deployment:round_trip",
 }
 
-names = sys.argv[1:] or list(BENCHMARKS)
-for name in set(names) - BENCHMARKS.keys():
-    sys.exit(f"unknown benchmark {name!r}; {suggestion(name, BENCHMARKS)}")
 rows: list[Row] = []
-for name in names:
-    print(f"Timing {name}", flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ[CACHE_VARIABLE] = str(Path(scratch, "cache"))
-        rows += BENCHMARKS[name](Path(scratch))
+for name, scratch in chosen(sys.argv[1:], BENCHMARKS):
+    rows += resolve_name(f"benchmarks.{BENCHMARKS[name]}")(scratch)
     table = pd.DataFrame(rows)
-    table["speedup"] = table["peer_seconds"] / table["fedcl_seconds"]
-    Path("build").mkdir(exist_ok=True)
-    table.to_csv("build/bench.csv", index=False, float_format="%.4g")
-print(table.to_string(index=False, float_format="{:.4g}".format))
+    text = save(table.assign(speedup=table["peer_seconds"] / table["fedcl_seconds"]), "bench.csv")
+print(text)

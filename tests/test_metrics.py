@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 from torch import nn
 
 from fedcl.learning.inference import predict_logits
-from fedcl.learning.metrics import Ranking, score_labels
+from fedcl.learning.metrics import Predictions, Ranking, score_labels
 
 
 def scored(targets, scores, patients=None, resamples=200):
@@ -15,7 +15,7 @@ def scored(targets, scores, patients=None, resamples=200):
     patients = np.arange(len(targets)) if patients is None else patients
     labels = list("abc"[: targets.shape[1]])
     results = score_labels(
-        labels, targets, np.reshape(scores, targets.shape), patients, resamples, 0
+        Predictions(labels, targets, np.reshape(scores, targets.shape), patients), resamples, 0
     )
     return {(score.label, score.metric): score for score in results}
 

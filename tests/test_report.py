@@ -20,8 +20,8 @@ from typer.testing import CliRunner
 import fedcl
 from fedcl.cli import app
 from fedcl.config.site import SiteConfig
-from fedcl.learning.details import Predictions, bin_predictions, choose_thresholds
-from fedcl.learning.metrics import macro_draws
+from fedcl.learning.details import bin_predictions, choose_thresholds
+from fedcl.learning.metrics import Predictions, macro_draws
 from fedcl.results.comparison import ALL_SITES, compare
 
 LABEL = "A <script>_$1 & 50%"
@@ -65,7 +65,7 @@ def test_a_paired_interval_agrees_with_scipys_paired_bootstrap():
     }
     draws = {
         (name, 0, "s"): macro_draws(
-            ["x"], truth[:, None] * np.float32(1), x[:, None], np.arange(300), 1000, 7
+            Predictions(["x"], truth[:, None] * np.float32(1), x[:, None], np.arange(300)), 1000, 7
         )
         for name, x in models.items()
     }

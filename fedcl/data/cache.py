@@ -46,7 +46,7 @@ def cache_folder(kind: str, *identity: object) -> Path:
 
 def file_signature(path: str) -> bytes:
     """Changes when the file does, even if its size and modification time are kept."""
-    status = Path(path).stat()
+    status = os.stat(path)  # noqa: PTH116 (Path is slow)
     return _hash(repr((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
 
 

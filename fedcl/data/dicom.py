@@ -13,6 +13,7 @@ from pydicom.filereader import read_file_meta_info
 from pydicom.pixels.processing import apply_modality_lut, apply_windowing
 from pydicom.uid import JPEGTransferSyntaxes
 
+from fedcl.data.dicom_codecs import stored_pixels
 from fedcl.data.images import refuse_oversized
 
 _END_OF_IMAGE = b"\xff\xd9"
@@ -46,7 +47,7 @@ def decode_dicom(path: Path) -> NDArray[np.float32]:
 
     _refuse_cut_stream(dataset)
 
-    stored = dataset.pixel_array
+    stored = stored_pixels(dataset)
     levels = 2**dataset.BitsStored
     if stored.ndim == 3:
         return np.asarray(stored @ _LUMA / (levels - 1), dtype=np.float32)

@@ -15,13 +15,12 @@ from fedcl.federation.holding import Holding
 from fedcl.hashing import derive_seed
 from fedcl.learning.details import (
     Details,
-    Predictions,
     bin_predictions,
     choose_thresholds,
     score_groups,
 )
 from fedcl.learning.inference import predict_logits
-from fedcl.learning.metrics import macro_draws, score_labels
+from fedcl.learning.metrics import Predictions, macro_draws, score_labels
 from fedcl.learning.task import Task
 from fedcl.progress import Report
 
@@ -51,9 +50,8 @@ def score_model(
 
     samples = samples_of(settings.split)
     scored = predictions_for(samples)
-    arrays = labels, scored.targets, scored.logits, scored.patients
     seed = derive_seed(request.seed, "bootstrap")
-    scores = tuple(score_labels(*arrays, settings.resamples, seed, task.metrics))
+    scores = tuple(score_labels(scored, settings.resamples, seed, task.metrics))
     if not request.details:
         return protocol.Evaluated(scores=scores)
 
@@ -65,7 +63,7 @@ def score_model(
     details = Details(
         bins=tuple(bin_predictions(scored, min_scored)),
         groups=tuple(score_groups(scored, groups, min_patients, min_scored, settings.resamples)),
-        draws=macro_draws(*arrays, min(settings.resamples, protocol.MAX_DRAWS), secret),
+        draws=macro_draws(scored, min(settings.resamples, protocol.MAX_DRAWS), secret),
         thresholds=choose_thresholds(predictions_for(samples_of(VALIDATION))) if may_choose else {},
     )
     return protocol.Evaluated(scores=scores, details=details)

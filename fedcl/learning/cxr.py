@@ -94,6 +94,7 @@ class ChestXray(Task[ImageArchitecture]):
         # timm keeps a pretrained head that happens to have the right size.
         if pretrained and outputs == self._timm_config.num_classes:
             model.reset_classifier(outputs)  # type: ignore[operator]
+        _pool_before_projecting(model)
         return model.to(memory_format=torch.channels_last)
 
     def check(self) -> None:
@@ -152,3 +153,14 @@ class ChestXray(Task[ImageArchitecture]):
                 "Name a local file with weights under [model], or set pretrained = false."
             )
         return f"[model]: could not build {name}: {cause}"
+
+
+def _pool_before_projecting(model: nn.Module) -> None:
+    """DenseNet's 1 x 1 convolution and mean commute, and in this order it has a quarter to do."""
+    from timm.models.densenet import DenseTransition
+
+    for module in model.modules():
+        if isinstance(module, DenseTransition) and isinstance(module.pool, nn.AvgPool2d):
+            convolution = module.conv
+            del module.conv
+            module.conv = convolution

@@ -1,15 +1,14 @@
 """What a report needs of a final model beyond its scores. All of it is over groups of patients."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 from scipy.special import expit
 
-from fedcl.learning.metrics import scorable, score_labels
+from fedcl.learning.metrics import Predictions, score_labels
 
 MAX_BINS = 20
 PATIENTS_IN_A_BIN = 10
@@ -49,31 +48,6 @@ class Details(BaseModel):
     thresholds: dict[str, Fraction] = Field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """A model's logits for the labels that a site has, beside the truth."""
-
-    labels: Sequence[str]
-    targets: NDArray[np.float32]
-    logits: NDArray[Any]
-    patients: NDArray[np.intp]
-
-    def of(self, chosen: NDArray[np.bool_]) -> Self:
-        targets, logits, patients = self.targets[chosen], self.logits[chosen], self.patients[chosen]
-        return replace(self, targets=targets, logits=logits, patients=patients)
-
-    def scorable(self, at_least: int) -> Self:
-        """Masks each label that fewer patients than this have, or lack."""
-        enough = scorable(self.targets, self.patients, at_least)
-        return replace(self, targets=np.where(enough, self.targets, np.nan))
-
-    def by_label(self) -> Iterator[tuple[str, NDArray[np.bool_], NDArray[Any], NDArray[np.intp]]]:
-        for label, targets, logits in zip(self.labels, self.targets.T, self.logits.T, strict=True):
-            known = ~np.isnan(targets)
-            if 0 < np.nansum(targets) < known.sum():
-                yield label, targets[known] == 1, logits[known], self.patients[known]
-
-
 def bin_predictions(predictions: Predictions, at_least: int) -> Iterator[Bin]:
     """As many bins of about equal size as leave enough patients in each."""
     at_least = max(at_least, PATIENTS_IN_A_BIN)
@@ -103,8 +77,7 @@ def score_groups(
         part = predictions.of(members).scorable(max(min_scored, OF_EACH_CLASS))
         patients, labels = len(np.unique(part.patients)), len(list(part.by_label()))
         if labels and patients >= max(min_patients, PATIENTS_IN_A_GROUP):
-            arrays = part.labels, part.targets, part.logits, part.patients
-            macro = score_labels(*arrays, min(resamples, _GROUP_RESAMPLES), 0, ["auroc"])[-1]
+            macro = score_labels(part, min(resamples, _GROUP_RESAMPLES), 0, ["auroc"])[-1]
             interval = macro.model_dump(include={"ci_low", "ci_high"})
             auroc = min(macro.value or 0, 1)
             yield Group(group=name, patients=patients, labels=labels, auroc=auroc, **interval)

@@ -1,13 +1,15 @@
 """The diagonal of the empirical Fisher matrix, from each sample's own gradient."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.func import functional_call
 
-from fedcl.learning.gradients import sample_gradients
+from fedcl.learning.gradients import goes_one_by_one, one_by_one, sample_gradients
 from fedcl.learning.likelihood import negative_log_likelihood
 from fedcl.learning.task import Batch, in_batches
 from fedcl.learning.visit import Visit
@@ -36,11 +38,16 @@ def fisher_diagonal(model: nn.Module, batches: Iterable[Batch]) -> dict[str, Ten
 
     The model runs in evaluation mode and is left unchanged.
     """
-    totals = {name: torch.zeros_like(value) for name, value in model.named_parameters()}
-    count = 0
+    leaves = {name: value.detach().requires_grad_() for name, value in model.named_parameters()}
+    totals = {name: torch.zeros_like(value) for name, value in leaves.items()}
+    logits, count = partial(functional_call, model.eval(), leaves), 0
     for batch in batches:
-        for name, squares in _squared_gradients(model, batch):
-            totals[name] += squares.sum(dim=0)
+        if goes_one_by_one(model, batch):  # Then only one sample's gradient is ever held.
+            for gradients in one_by_one(logits, list(leaves.values()), _loss, batch):
+                torch._foreach_addcmul_(list(totals.values()), gradients, gradients)
+        else:
+            for name, squares in _squared_gradients(model, batch):
+                totals[name] += squares.sum(dim=0)
         count += len(batch.inputs)
     return {name: total / count for name, total in totals.items()}
 
@@ -55,8 +62,9 @@ def _private_fisher(visit: Visit, mechanism: Mechanism) -> dict[str, Tensor]:
 
 
 def _squared_gradients(model: nn.Module, batch: Batch) -> Iterator[tuple[str, Tensor]]:
-    def loss(sample: Batch, logits: Tensor) -> Tensor:
-        return negative_log_likelihood(logits, sample.targets).sum()
-
-    for name, rows in sample_gradients(model.eval(), dict(model.named_parameters()), loss, batch):
+    for name, rows in sample_gradients(model.eval(), dict(model.named_parameters()), _loss, batch):
         yield name, rows.square()
+
+
+def _loss(sample: Batch, logits: Tensor) -> Tensor:
+    return negative_log_likelihood(logits, sample.targets).sum()
