@@ -21,7 +21,7 @@ def picture(
     coarse[4:14, 6:26] += 0.4 * findings[0]
     coarse[18:28:2, 6:26] -= 0.25 * findings[1]
     smooth = Image.fromarray(coarse).resize((columns, rows), Image.Resampling.BILINEAR)
-    return np.asarray(smooth + generator.normal(0, 0.004, (rows, columns)), np.float32)
+    return np.asarray(np.asarray(smooth) + generator.normal(0, 0.004, (rows, columns)), np.float32)
 
 
 def write_site(folder: Path, seed: int, size: int = PNG_SIZE, **splits: int) -> SiteConfig:

@@ -102,7 +102,9 @@ def mimic(scratch: Path) -> Iterator[Measured]:
 
 
 def many_sites(scratch: Path) -> Iterator[Measured]:
-    sites = [write_noise_site(scratch / f"site{seed}", 90, seed) for seed in range(50)]
+    """Each of the 50 models is scored at each site."""
+    select = {"labels": ["Edema"]}
+    sites = [write_noise_site(scratch / f"site{n}", 90, n, select=select) for n in range(50)]
     for engine in ("inline", "ray"):
         yield run(f"50 sites, {engine}", scratch, sites, f"--engine={engine}")
 

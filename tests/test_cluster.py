@@ -110,9 +110,9 @@ def test_the_workers_of_a_machine_fit_on_it(cpus, gpus, workers):
     for wanted, present in zip(found[0], (cpus, gpus), strict=True):
         assert (wanted > 0) == (present > 0)
         assert wanted < 1 or wanted == int(wanted)
-        assert not wanted or present * (1 / wanted if wanted >= 1 else int(1 / wanted + 1e-9)) >= (
-            len(found) - 1e-9
-        )
+        if wanted:
+            room = present // wanted if wanted >= 1 else present * int(1 / wanted + 1e-9)
+            assert room >= len(found)
 
 
 def test_a_step_that_routes_share_is_computed_once(tmp_path):

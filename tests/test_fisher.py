@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from fedcl.config.models import ImageArchitecture
+from fedcl.learning import gradients
 from fedcl.learning.cxr import ChestXray
 from fedcl.learning.fisher import fisher_diagonal, visit_fisher
 from fedcl.learning.inference import predict_logits
@@ -61,19 +62,34 @@ def test_logistic_regression_matches_the_closed_form(seed, count, batch_size):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["densenet121", "test_vit", "lstm"])
-def test_networks_match_a_loop_over_samples(name, device):
+@pytest.mark.parametrize(
+    ("name", "size"), [("densenet121", 32), ("test_vit", 32), ("test_resnet", 128), ("lstm", 0)]
+)
+def test_networks_match_a_loop_over_samples(name, size, device):
     torch.manual_seed(0)
     if name == "lstm":
         model, inputs = Recurrent(), torch.randn(3, 5, 3)
     else:
-        model = ChestXray(ImageArchitecture(name=name, image_size=32)).build_model(2)
-        inputs = torch.randn(3, 1, 32, 32)
+        model = ChestXray(ImageArchitecture(name=name, image_size=size)).build_model(2)
+        inputs = torch.randn(3, 1, size, size)
     targets = torch.tensor([[1, 0], [0, NAN], [1, 1]])
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         fisher = fisher_diagonal(model.to(device), [Batch(inputs.to(device), targets.to(device))])
     for key, expected in looped_fisher(model, inputs, targets).items():
         assert (fisher[key].cpu() - expected).norm() <= 0.02 * expected.norm() + 1e-12, key
+
+
+def test_each_samples_gradient_is_the_same_one_by_one_and_vectorised(monkeypatch):
+    torch.manual_seed(0)
+    model = ChestXray(ImageArchitecture(name="test_resnet")).build_model(2).double().eval()
+    batch, found = Batch(torch.randn(3, 1, 32, 32).double(), torch.randn(3, 2)), []
+    for large in (32, 33):
+        monkeypatch.setattr(gradients, "_LARGE", large)
+        rows = gradients.sample_gradients(
+            model, dict(model.named_parameters()), lambda one, z: (z * one.targets).sum(), batch
+        )
+        found.append(dict(rows))
+    torch.testing.assert_close(*found)
 
 
 def test_a_fisher_pass_and_an_evaluation_change_no_weight_or_buffer():

@@ -1,3 +1,6 @@
+from functools import partial
+
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,11 +9,13 @@ from pydicom.encaps import encapsulate
 from pydicom.uid import (
     JPEG2000Lossless,
     JPEGBaseline8Bit,
+    JPEGLosslessSV1,
     JPEGLSLossless,
     RLELossless,
     SecondaryCaptureImageStorage,
 )
 
+from fedcl.data.dicom_codecs import stored_pixels
 from fedcl.data.images import decode_image
 from fedcl.errors import DataError
 
@@ -84,6 +89,21 @@ def test_a_cut_jpeg_stream_in_a_whole_dicom_file_is_an_error(tmp_path):
         decode_image(tmp_path / "cut.dcm")
 
 
+@pytest.mark.parametrize("syntax", [JPEGLSLossless, JPEG2000Lossless, JPEGLosslessSV1])
+def test_a_cut_lossless_stream_in_a_whole_dicom_file_is_an_error(syntax, tmp_path):
+    stream = {
+        JPEGLSLossless: imagecodecs.jpegls_encode,
+        JPEG2000Lossless: partial(imagecodecs.jpeg2k_encode, codecformat="j2k"),
+        JPEGLosslessSV1: partial(imagecodecs.jpeg8_encode, lossless=True),
+    }[syntax](PICTURE)
+    dataset = dcmread(write_dicom(tmp_path / "a.dcm", PICTURE, bits=8, syntax=RLELossless))
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.PixelData = encapsulate([stream[: len(stream) // 2]])
+    dataset.save_as(tmp_path / "cut.dcm")
+    with pytest.raises(DataError, match=r"cut\.dcm: "):
+        decode_image(tmp_path / "cut.dcm")
+
+
 def test_a_16_bit_png_is_not_clipped(tmp_path):
     Image.fromarray(np.array([[0, 256, 32768, 65535]], np.uint16)).save(tmp_path / "a.png")
     np.testing.assert_allclose(decode_image(tmp_path / "a.png"), [[0, 0.004, 0.5, 1]], atol=1e-4)
@@ -99,6 +119,26 @@ def test_one_picture_is_one_tensor_in_every_form(tmp_path):
     for path in paths:
         np.testing.assert_allclose(decode_image(path), PICTURE / 255, atol=1e-6, err_msg=path.name)
         np.testing.assert_allclose(decode_image(path, 16), decode_image(paths[0], 16), atol=1e-6)
+
+
+@pytest.mark.parametrize("syntax", [JPEGLSLossless, JPEG2000Lossless, JPEGLosslessSV1])
+@pytest.mark.parametrize(
+    ("kind", "bits"), [("u1", 8), ("u2", 8), ("u2", 12), ("i2", 12), ("i2", 16)]
+)
+def test_the_quick_decoders_give_the_stored_pixels(syntax, kind, bits, tmp_path, monkeypatch):
+    lowest = -(2 ** (bits - 1)) * (kind == "i2")
+    pixels = (lowest + np.random.default_rng(0).integers(2**bits, size=(40, 56))).astype(kind)
+    if syntax == JPEGLosslessSV1:
+        dataset = dcmread(write_dicom(tmp_path / "a.dcm", pixels, bits=bits))
+        unsigned = (pixels.astype(int) % 2**bits).astype("u2" if bits > 8 else "u1")
+        stream = imagecodecs.jpeg8_encode(unsigned, lossless=True, bitspersample=bits)
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.add_new("PixelData", "OB", encapsulate([stream]))
+    else:
+        pixels[8:] = pixels[8]  # The encoder has no room for pure noise.
+        dataset = dcmread(write_dicom(tmp_path / "a.dcm", pixels, bits=bits, syntax=syntax))
+    monkeypatch.setattr("pydicom.pixels.decoders.pylibjpeg._DECODERS", {})
+    np.testing.assert_array_equal(stored_pixels(dataset), pixels)
 
 
 def test_exif_rotation_is_applied(tmp_path):

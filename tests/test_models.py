@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -17,8 +18,10 @@ from typer.testing import CliRunner
 
 import fedcl
 from fedcl.cli import app
+from fedcl.config.models import ImageArchitecture
 from fedcl.config.site import SiteConfig
 from fedcl.errors import ConfigError, DataError, FedclError
+from fedcl.learning.cxr import ChestXray
 from fedcl.sites.synthetic_cxr import write_mimic_cxr
 from fedcl.sites.synthetic_icu import write_physionet2012
 
@@ -162,3 +165,24 @@ def test_an_own_checkpoint_loads_whole_or_is_refused(exchanges, tmp_path):
         with pytest.raises(ConfigError, match=rf"mine\.ckpt: .* it {cause}"):
             run(tmp_path / "out", sites, ["finetune"], model=model)
     assert not exchanges
+
+
+def test_weights_are_checked_where_timm_names_no_classifier(tmp_path):
+    task = ChestXray(ImageArchitecture(name="test_resnet"))
+    state = {k: v.contiguous() for k, v in task.build_model(3).state_dict().items()}
+    torch.save({k: v for k, v in state.items() if "layer3" not in k}, tmp_path / "part.pt")
+    torch.save(state, tmp_path / "whole.pt")
+    task._timm_config = replace(task._timm_config, classifier=None)
+    with pytest.raises(ConfigError, match="lacks layer3"):
+        task.build_model(2, tmp_path / "part.pt")
+    loaded = task.build_model(2, tmp_path / "whole.pt").state_dict()
+    assert torch.equal(loaded["bn1.running_var"], state["bn1.running_var"])
+
+
+def test_densenet_is_timms_function_with_its_tensors_in_their_order():
+    ours = ChestXray(ImageArchitecture()).build_model(2).double()
+    theirs = timm.create_model("densenet121", in_chans=1, num_classes=2).double()
+    theirs.load_state_dict(ours.state_dict())
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    images = torch.randn(2, 1, 50, 50).double()
+    torch.testing.assert_close(ours(images), theirs(images))

@@ -11,7 +11,7 @@ from pydicom.encaps import get_frame
 from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_file_meta_info
 from pydicom.pixels.processing import apply_modality_lut, apply_windowing
-from pydicom.uid import JPEGTransferSyntaxes
+from pydicom.uid import JPEGLSTransferSyntaxes, JPEGTransferSyntaxes
 
 from fedcl.data.dicom_codecs import stored_pixels
 from fedcl.data.images import refuse_oversized
@@ -62,7 +62,7 @@ def decode_dicom(path: Path) -> NDArray[np.float32]:
 
 def _refuse_cut_stream(dataset: pydicom.Dataset) -> None:
     """The JPEG decoder would fill in the missing part without a word."""
-    if dataset.file_meta.TransferSyntaxUID in JPEGTransferSyntaxes:
+    if dataset.file_meta.TransferSyntaxUID in (*JPEGTransferSyntaxes, *JPEGLSTransferSyntaxes):
         frame = get_frame(dataset.PixelData, 0, number_of_frames=1)
         if _END_OF_IMAGE not in frame[len(frame.rstrip(b"\0")) // 2 :]:
             raise ValueError("its compressed picture is cut short")

@@ -24,10 +24,10 @@ def stored_pixels(dataset: Dataset) -> NDArray[Any]:
 
 @cache
 def _decoder(syntax: uid.UID) -> Decoder:
-    """pydicom tries its plug-ins in order, and pylibjpeg takes more of the faulty streams."""
     decoder = Decoder(syntax)
     decoder.add_plugin("imagecodecs", (__name__, decode_frame.__name__))
-    decoder.add_plugin("pylibjpeg", ("pydicom.pixels.decoders.pylibjpeg", "_decode_frame"))
+    if syntax in uid.JPEGTransferSyntaxes:  # libjpeg-turbo lacks rare parts of the standard.
+        decoder.add_plugin("pylibjpeg", ("pydicom.pixels.decoders.pylibjpeg", "_decode_frame"))
     return decoder
 
 

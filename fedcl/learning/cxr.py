@@ -20,6 +20,7 @@ from fedcl.data.samples import Inputs
 from fedcl.errors import ConfigError, listing, suggestion
 from fedcl.learning.augment import augment
 from fedcl.learning.device import reproducible
+from fedcl.learning.head import head_of
 from fedcl.learning.own_models import build_own_model, load_checkpoint, read_checkpoint
 from fedcl.learning.task import Task
 from fedcl.progress import Report
@@ -62,14 +63,15 @@ class ChestXray(Task[ImageArchitecture]):
             name: each * math.nan if each.is_floating_point() else each
             for name, each in tensors.items()
         }
-        head = self._timm_config.classifier or ()
+        model = self._timm_model(1, path, marked)
+        head = self._timm_config.classifier or (found[0] if (found := head_of(model)) else ())
         own, given = (
             {
                 name: each
                 for name, each in state.items()
                 if each.is_floating_point() and not name.startswith(head)
             }
-            for state in (self._timm_model(1, path, marked).state_dict(), tensors)
+            for state in (model.state_dict(), tensors)
         )
         if absent := [name for name, each in own.items() if not each.isnan().any()]:
             raise ConfigError(f"{path}: not weights for this model: it lacks {listing(absent)}")

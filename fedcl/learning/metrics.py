@@ -18,7 +18,7 @@ AT_THRESHOLD: tuple[Metric, ...] = ("sensitivity", "specificity")
 """Where a probability above one half, a logit above 0, counts as a positive call."""
 METRICS = (*RANKING, *AT_THRESHOLD)
 CONFIDENCE = 0.95
-_RESAMPLES_AT_ONCE = 100
+_WEIGHTS_AT_ONCE = 1 << 20
 
 
 class Score(BaseModel):
@@ -167,10 +167,9 @@ def _value(metric: Metric, truth: NDArray[np.bool_], logits: NDArray[Any]) -> fl
 
 def _resampled_weights(patients: int, resamples: int, seed: int) -> Iterator[NDArray[np.float32]]:
     """Patients by resamples. Single precision holds the counts exactly, and is twice as quick."""
-    generator = np.random.default_rng(seed)
-    for start in range(0, resamples, _RESAMPLES_AT_ONCE):
-        count = min(_RESAMPLES_AT_ONCE, resamples - start)
-        drawn = generator.integers(patients, size=(count, patients))
+    generator, at_once = np.random.default_rng(seed), min(_WEIGHTS_AT_ONCE // patients + 16, 500)
+    for start in range(0, resamples, at_once):
+        drawn = generator.integers(patients, size=(min(at_once, resamples - start), patients))
         yield np.stack([np.bincount(row, minlength=patients) for row in drawn], 1, dtype=np.float32)
 
 

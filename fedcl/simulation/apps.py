@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from flwr.app import Context, Message, MessageType, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -18,6 +19,12 @@ _PARTITION = "partition"
 
 class StoppedError(Exception):
     """The federation was shut down while the server waited."""
+
+
+class Signals(NamedTuple):
+    stop: threading.Event
+    pushed: threading.Event
+    """A message waits for Flower to deliver it."""
 
 
 def partition_of(context: Context) -> int:
@@ -42,8 +49,9 @@ def client_app(find_site: Callable[[Context], Site]) -> ClientApp:
 class GridLink:
     """Node ids are arbitrary, so each is asked which of `nodes` it stands for."""
 
-    def __init__(self, grid: Grid, nodes: Sequence[Node], stop: threading.Event) -> None:
-        self._grid, self._stop, self._lock = grid, stop, threading.Lock()
+    def __init__(self, grid: Grid, nodes: Sequence[Node], signals: Signals) -> None:
+        self._grid, self._lock = grid, threading.Lock()
+        self._stop, self._pushed = signals
         while len(node_ids := list(grid.get_node_ids())) < len(nodes):
             self._wait()
         kind = f"{MessageType.QUERY}.{_PARTITION}"
@@ -63,14 +71,17 @@ class GridLink:
             raise StoppedError
         message = Message(content, node_id, kind, ttl=TIME_TO_LIVE)
         with self._lock:
-            return list(self._grid.push_messages([message]))
+            sent = list(self._grid.push_messages([message]))
+        self._pushed.set()
+        return sent
 
     def _pull(self, site: str, sent: list[str]) -> Message:
         if not sent:
             raise SiteFailedError(site, "Flower did not accept the message for it")
         replies: list[Message] = []
+        pause = _POLL_SECONDS / 16
         while not replies:
-            self._wait()
+            self._wait(pause := min(1.2 * pause, _POLL_SECONDS))
             with self._lock:
                 replies = list(self._grid.pull_messages(sent))
         if replies[0].has_error():
@@ -80,21 +91,21 @@ class GridLink:
             )
         return replies[0]
 
-    def _wait(self) -> None:
-        if self._stop.wait(_POLL_SECONDS):
+    def _wait(self, seconds: float = _POLL_SECONDS) -> None:
+        if self._stop.wait(seconds):
             raise StoppedError
 
 
 def server_app(
-    serve: Callable[[GridLink], None], nodes: Sequence[Node], stop: threading.Event
+    serve: Callable[[GridLink], None], nodes: Sequence[Node], signals: Signals
 ) -> ServerApp:
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         try:
-            serve(GridLink(grid, nodes, stop))
+            serve(GridLink(grid, nodes, signals))
         finally:
-            stop.set()  # Or Flower would wait for the steps of other routes.
+            signals.stop.set()  # Or Flower would wait for the steps of other routes.
 
     return app

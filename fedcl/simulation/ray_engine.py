@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 from unittest.mock import patch
 
 from flwr.app import Context, Message
@@ -16,7 +18,7 @@ from flwr.simulation import run_simulation
 
 from fedcl.config.engine import Ray
 from fedcl.config.study import Study
-from fedcl.simulation.apps import GridLink, server_app
+from fedcl.simulation.apps import GridLink, Signals, server_app
 from fedcl.simulation.machines import free_places, running_ray
 from fedcl.simulation.nodes import Federation, Node
 from fedcl.simulation.workforce import Workforce
@@ -29,7 +31,7 @@ def run_on_ray(
     conduct: Callable[[Federation], None],
     say: Callable[[str], None],
 ) -> None:
-    stop = threading.Event()
+    signals = Signals(stop := threading.Event(), threading.Event())
     with running_ray(engine.address), _quiet_flower():
         workforce = Workforce(nodes, free_places(engine.workers), stop, say)
         if engine.address:
@@ -42,16 +44,33 @@ def run_on_ray(
             workforce.tidy()
 
         backend = _Backend(workforce, at_once * len(studies), stop)
-        with (
-            patch.object(raybackend, "RayBackend", lambda config: backend),
-            patch.object(
-                vce_api, "ThreadPoolExecutor", partial(ThreadPoolExecutor, backend.num_workers)
-            ),
-        ):
+        with _in_flower(backend, signals.pushed):
             try:
-                run_simulation(server_app(serve, nodes, stop), ClientApp(), len(nodes))
+                run_simulation(server_app(serve, nodes, signals), ClientApp(), len(nodes))
             finally:
                 stop.set()
+
+
+@contextmanager
+def _in_flower(backend: Backend, pushed: threading.Event) -> Iterator[None]:
+    """Flower has no setting for its backend, its threads, or its 0.1 s between deliveries."""
+    deliver = vce_api.add_messages_to_queue
+
+    def until_pushed(seconds: float) -> None:
+        pushed.wait(seconds)
+        pushed.clear()
+
+    def deliver_at_once(*arguments: Any) -> None:
+        state, queue, nodes, stop = arguments
+        eager: Any = SimpleNamespace(is_set=stop.is_set, wait=until_pushed)
+        deliver(state, queue, nodes, eager)
+
+    threads = partial(ThreadPoolExecutor, backend.num_workers)
+    with (
+        patch.object(raybackend, "RayBackend", lambda config: backend),
+        patch.multiple(vce_api, ThreadPoolExecutor=threads, add_messages_to_queue=deliver_at_once),
+    ):
+        yield
 
 
 class _Backend(Backend):
