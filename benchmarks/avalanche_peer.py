@@ -83,8 +83,9 @@ def _strategy(name: str, network: nn.Module, epochs: int, *, tuned: bool) -> Any
 
 
 @torch.no_grad()
-def _auroc(network: nn.Module, data: Any) -> float:
-    pairs = [(network.eval()(x.to(peers.DEVICE)).cpu(), y) for x, y, _ in DataLoader(data, 16)]
+def _auroc(network: nn.Module, data: Any, *, tuned: bool) -> float:
+    loader = DataLoader(data, peers.BATCH, **peers.loading(tuned=tuned))
+    pairs = [(network.eval()(x.to(peers.DEVICE)).cpu(), y) for x, y, _ in loader]
     logits, labels = map(torch.cat, zip(*pairs, strict=True))
     return float(roc_auc_score(labels, logits))
 
@@ -109,6 +110,8 @@ def study(
         for experience, validation in zip(streams.train_stream, splits["validation"], strict=True):
             learner.train(experience, **peers.loading(tuned=tuned))
             for _ in range(epochs):
-                _auroc(network, validation)
-            scores[name] = sum(_auroc(network, test) for test in splits["test"]) / len(sites)
+                _auroc(learner.model, validation, tuned=tuned)
+            scores[name] = sum(_auroc(network, test, tuned=tuned) for test in splits["test"]) / len(
+                sites
+            )
     return scores

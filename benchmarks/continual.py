@@ -15,6 +15,7 @@ from benchmarks.cxr_train import TASK, arithmetic_limit, open_visit
 from benchmarks.radiographs import LABELS, write_site
 from benchmarks.timing import SETUPS, Row, agree, seconds, timed
 from fedcl.config.site import SiteConfig
+from fedcl.learning.device import reproducible
 from fedcl.learning.fisher import fisher_diagonal, visit_fisher
 
 STRATEGIES = ["finetune", "ewc", "lwf", "jt-100"]
@@ -33,7 +34,7 @@ def cxr_study(scratch: Path) -> list[Row]:
     weights = TASK.build_model(len(LABELS), pretrained=True).state_dict()
     study = fedcl.Study.parse(values, "benchmark")
     ours, results = timed(
-        lambda: fedcl.run_study(study, scratch / "run", console=Console(quiet=True))
+        lambda: fedcl.run_study(study, scratch / "run", fedcl.Ray(workers=1), Console(quiet=True))
     )
     aurocs = results.summary.groupby("strategy")["auroc"].mean()
     rows = []
@@ -52,7 +53,8 @@ def fisher(scratch: Path) -> list[Row]:
     site = write_site(scratch / "site", seed=0, train=images, validation=1, test=1)
     model = TASK.build_model(len(LABELS), pretrained=True).to(peers.DEVICE).eval()
     print(f"  its multiplications alone take {arithmetic_limit(model, images):.1f} s")
-    ours = seconds(lambda: visit_fisher(open_visit(site, model)))
+    with reproducible(0):
+        ours = seconds(lambda: visit_fisher(open_visit(site, model)))
     rows = []
     for setup, tuned in SETUPS.items():
         network = peers.densenet(model.state_dict(), tuned=tuned)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from benchmarks.timing import SETUPS, Row, forget_cache, race
+from benchmarks.timing import SETUPS, Row, agree, forget_cache, race
 from fedcl.config.models import SeriesModel
 from fedcl.config.site import SiteConfig
 from fedcl.data.events import HOURS
@@ -60,7 +60,9 @@ def icu_ingest(scratch: Path) -> list[Row]:
 
     def ours() -> None:
         forget_cache(scratch)
-        Holding(site, IcuMortality(SeriesModel()))
+        cohort = Holding(site, IcuMortality(SeriesModel())).cohort
+        unread = len(list(site.path.glob("set-*/*.txt"))) - len(cohort.rows)
+        agree("records neither read nor dropped", abs(unread - sum(cohort.dropped.values())), 0)
 
     loops = (partial(pandas_loop, site.path, tuned=tuned) for tuned in SETUPS.values())
     own, *times = race(ours, *loops, rounds=1)

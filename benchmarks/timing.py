@@ -17,7 +17,7 @@ from fedcl.storage import write_atomically
 
 Work = Callable[[], object]
 Result = TypeVar("Result")
-CORES = os.cpu_count() or 1
+CORES = min(torch.get_num_threads(), 16)
 SETUPS = {"default": False, "tuned": True}
 
 

@@ -6,9 +6,11 @@ import threading
 import time
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import ray
 import torch
 from helpers import (
     LOOPBACK_ONLY,
@@ -22,6 +24,7 @@ from helpers import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
+from ray.exceptions import ActorDiedError
 from rich.console import Console
 
 from fedcl import Ray, Study
@@ -30,7 +33,9 @@ from fedcl.errors import ConfigError
 from fedcl.federation.parallel import in_parallel
 from fedcl.federation.store import StepStore
 from fedcl.parcel import Parcel
-from fedcl.simulation.machines import shares
+from fedcl.simulation import workforce
+from fedcl.simulation.apps import StoppedError
+from fedcl.simulation.machines import Place, shares
 from fedcl.simulation.run import run_studies
 from fedcl.simulation.workforce import Workforce
 
@@ -80,13 +85,11 @@ def test_two_gpus_share_seeds_and_visiting_orders(one_thread, tmp_path, monkeypa
     ]
     gpus, tidy = [], Workforce.tidy
 
-    def note_gpus(workforce):
-        import ray
-
-        for member in workforce._members:
+    def note_gpus(crew):
+        for member in crew._members:
             assert member.opened
             gpus.extend(ray.get(member.actor.__ray_call__.remote(lambda _: ray.get_gpu_ids())))
-        tidy(workforce)
+        tidy(crew)
 
     monkeypatch.setattr(Workforce, "tidy", note_gpus)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
@@ -107,12 +110,48 @@ def test_two_gpus_share_seeds_and_visiting_orders(one_thread, tmp_path, monkeypa
 def test_the_workers_of_a_machine_fit_on_it(cpus, gpus, workers):
     found = shares(cpus, gpus, workers)
     assert len(found) == (workers or gpus or 1)
-    for wanted, present in zip(found[0], (cpus, gpus), strict=True):
-        assert (wanted > 0) == (present > 0)
-        assert wanted < 1 or wanted == int(wanted)
-        if wanted:
-            room = present // wanted if wanted >= 1 else present * int(1 / wanted + 1e-9)
-            assert room >= len(found)
+    for wanted, present in zip(zip(*found, strict=True), (cpus, gpus), strict=True):
+        assert all((each > 0) == (present > 0) for each in wanted)
+        assert all(each < 1 or each == int(each) for each in wanted)
+        assert sum(wanted) <= present + 1e-9
+    assert sum(gpu for _, gpu in found) >= 0.75 * min(gpus, len(found))
+
+
+class MockActor:
+    def __init__(self, is_lost):
+        def call(result):
+            return SimpleNamespace(remote=lambda *_: ActorDiedError() if is_lost else result)
+
+        self.answer, self.__ray_ready__ = call(("reply", None)), call(True)
+
+
+def mock_workforce(monkeypatch, lost):
+    def get(result, timeout):
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    place = Place("machine", "127.0.0.1", 1, 0)
+    members = [workforce._Member(MockActor(each), place, frozenset([0])) for each in lost]
+    monkeypatch.setattr(Workforce, "_start", lambda *_: members)
+    monkeypatch.setattr(workforce, "ray", SimpleNamespace(get=get, kill=lambda actor: None))
+    crew = Workforce([None], Ray(), threading.Event(), lambda line: None)
+    return crew, partial(crew.answer, "message", SimpleNamespace(node_config={"partition-id": 0}))
+
+
+def test_workers_that_were_lost_while_idle_do_not_count_against_a_step(monkeypatch):
+    crew, ask = mock_workforce(monkeypatch, lost=[True] * 4 + [False])
+    assert ask() == "reply"
+    assert len(crew) == 1
+
+
+def test_ray_is_not_called_once_a_run_has_stopped(monkeypatch):
+    crew, ask = mock_workforce(monkeypatch, lost=[False, False])
+    crew.dismiss()
+    for member in crew._members:
+        member.actor = None
+    with pytest.raises(StoppedError):
+        ask()
 
 
 def test_a_step_that_routes_share_is_computed_once(tmp_path):

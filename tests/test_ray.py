@@ -136,6 +136,12 @@ def test_no_marker_crosses_in_an_error(fault, wire, tmp_path):
         assert MARKER in (tmp_path / "out/sites/b/site.log").read_text()
 
 
+def test_a_mistyped_path_is_named(tmp_path):
+    site = {"name": "a", "reader": "image-table", "path": str(tmp_path / "lables.csv")}
+    with pytest.raises(SiteFailedError, match=r"(?s)site 'a' failed.*lables\.csv: does not exist"):
+        run(tmp_path / "out", [site], ["finetune"], "ray")
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_result(stop, tmp_path):
     sites, out = write_sites(tmp_path)[:2], tmp_path / "out"

@@ -138,7 +138,7 @@ class VisitLoop:
         )
 
     def run(self, plans: Sequence[Plan], at_once: int = 1) -> list[VisitResult]:
-        """Follows `at_once` routes at a time. The results do not depend on how many."""
+        """Follows `at_once` routes at a time, and gives their visits in one fixed order."""
         check_budgets(self._study, plans, self.sites)
         routes = [(plan, seed) for seed in self._study.seeds for plan in plans]
         steps = [

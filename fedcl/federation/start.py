@@ -13,7 +13,7 @@ from fedcl.errors import ConfigError, listing
 from fedcl.federation.store import StepStore
 from fedcl.hashing import derive_seed, digest
 from fedcl.learning.device import reproducible
-from fedcl.learning.gradients import sample_gradients
+from fedcl.learning.gradients import all_at_once, is_recurrent, sample_gradients
 from fedcl.learning.head import find_head, head_of
 from fedcl.learning.saved import WEIGHTS, SavedModel
 from fedcl.learning.task import Batch, Task
@@ -105,8 +105,9 @@ def _try_sample_gradients(task: Task) -> None:
         task.build_model(1).eval(),
         Batch(torch.zeros(2, *task.input_shape), torch.zeros(2, 1)),
     )
+    as_on_a_gpu = sample_gradients if is_recurrent(model) else all_at_once
     try:
-        list(sample_gradients(model, dict(model.named_parameters()), lambda _, z: z.sum(), blank))
+        list(as_on_a_gpu(model, dict(model.named_parameters()), lambda _, z: z.sum(), blank))
     except RuntimeError as error:
         raise ConfigError(
             f"[model] cannot be made private: torch.func cannot run it: {error}"

@@ -1,13 +1,11 @@
 """The diagonal of the empirical Fisher matrix, from each sample's own gradient."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from fedcl.learning.gradients import goes_one_by_one, one_by_one, sample_gradients
 from fedcl.learning.likelihood import negative_log_likelihood
@@ -38,12 +36,11 @@ def fisher_diagonal(model: nn.Module, batches: Iterable[Batch]) -> dict[str, Ten
 
     The model runs in evaluation mode and is left unchanged.
     """
-    leaves = {name: value.detach().requires_grad_() for name, value in model.named_parameters()}
-    totals = {name: torch.zeros_like(value) for name, value in leaves.items()}
-    logits, count = partial(functional_call, model.eval(), leaves), 0
+    parameters, count = dict(model.eval().named_parameters()), 0
+    totals = {name: torch.zeros_like(value) for name, value in parameters.items()}
     for batch in batches:
         if goes_one_by_one(model, batch):  # Then only one sample's gradient is ever held.
-            for gradients in one_by_one(logits, list(leaves.values()), _loss, batch):
+            for gradients in one_by_one(model, parameters, _loss, batch):
                 torch._foreach_addcmul_(list(totals.values()), gradients, gradients)
         else:
             for name, squares in _squared_gradients(model, batch):

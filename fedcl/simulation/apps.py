@@ -15,6 +15,7 @@ from fedcl.simulation.nodes import Node
 
 _POLL_SECONDS = 0.02
 _PARTITION = "partition"
+_WHICH_NODE = f"{MessageType.QUERY}.{_PARTITION}"
 
 
 class StoppedError(Exception):
@@ -38,12 +39,15 @@ def client_app(find_site: Callable[[Context], Site]) -> ClientApp:
     def answer(message: Message, context: Context) -> Message:
         return Message(pack(find_site(context).handle(unpack(message))), reply_to=message)
 
-    @app.query(_PARTITION)
-    def partition(message: Message, context: Context) -> Message:
-        number = MetricRecord({_PARTITION: partition_of(context)})
-        return Message(RecordDict({_PARTITION: number}), reply_to=message)
-
     return app
+
+
+def partition_reply(message: Message, context: Context) -> Message | None:
+    """The answer, if the message only asks which node this is. That takes no worker."""
+    if message.metadata.message_type != _WHICH_NODE:
+        return None
+    number = MetricRecord({_PARTITION: partition_of(context)})
+    return Message(RecordDict({_PARTITION: number}), reply_to=message)
 
 
 class GridLink:
@@ -54,8 +58,7 @@ class GridLink:
         self._stop, self._pushed = signals
         while len(node_ids := list(grid.get_node_ids())) < len(nodes):
             self._wait()
-        kind = f"{MessageType.QUERY}.{_PARTITION}"
-        questions = {each: self._push(RecordDict(), each, kind) for each in node_ids}
+        questions = {each: self._push(RecordDict(), each, _WHICH_NODE) for each in node_ids}
         self._node_ids: dict[Node, int] = {}
         for node_id, question in questions.items():
             number = self._pull(f"node {node_id}", question).content[_PARTITION][_PARTITION]

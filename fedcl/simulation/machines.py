@@ -99,7 +99,10 @@ def shares(cpus: int, gpus: int, workers: int | None) -> list[tuple[float, float
     """Each worker's cores and GPUs. Ray takes a whole number of either, or less than one."""
     count = workers or gpus or 1
     cores = cpus // count or _part(math.ceil(count / max(cpus, 1)))
-    return [(cores, _part(math.ceil(count / gpus)) if gpus else 0)] * count if cpus else []
+    if not gpus:
+        return [(cores, 0)] * count if cpus else []
+    sharing = [len(range(gpu, count, gpus)) for gpu in range(gpus)]
+    return [(cores, _part(among)) for among in sharing for _ in range(among) if cpus]
 
 
 def _part(among: int) -> float:

@@ -18,8 +18,8 @@ from flwr.simulation import run_simulation
 
 from fedcl.config.engine import Ray
 from fedcl.config.study import Study
-from fedcl.simulation.apps import GridLink, Signals, server_app
-from fedcl.simulation.machines import free_places, running_ray
+from fedcl.simulation.apps import GridLink, Signals, partition_reply, server_app
+from fedcl.simulation.machines import running_ray
 from fedcl.simulation.nodes import Federation, Node
 from fedcl.simulation.workforce import Workforce
 
@@ -33,7 +33,7 @@ def run_on_ray(
 ) -> None:
     signals = Signals(stop := threading.Event(), threading.Event())
     with running_ray(engine.address), _quiet_flower():
-        workforce = Workforce(nodes, free_places(engine.workers), stop, say)
+        workforce = Workforce(nodes, engine, stop, say)
         if engine.address:
             workforce.check(studies)
         # Some routes wait for a step that they share, or for the one machine that has a site.
@@ -48,7 +48,7 @@ def run_on_ray(
             try:
                 run_simulation(server_app(serve, nodes, signals), ClientApp(), len(nodes))
             finally:
-                stop.set()
+                workforce.dismiss()
 
 
 @contextmanager
@@ -90,7 +90,8 @@ class _Backend(Backend):
         return True
 
     def process_message(self, message: Message, context: Context) -> tuple[Message, Context]:
-        return self._workforce.answer(message, context), context
+        reply = partition_reply(message, context) or self._workforce.answer(message, context)
+        return reply, context
 
     def terminate(self) -> None:
         self._stop.set()

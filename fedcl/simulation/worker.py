@@ -1,5 +1,6 @@
 """A process on one of Ray's machines, which answers for the sites whose data is there."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -11,7 +12,7 @@ import torch
 from flwr.app import Context, Message
 
 from fedcl.config.study import Study
-from fedcl.data.cache import cache_folder
+from fedcl.data.cache import CACHE_VARIABLE, cache_folder
 from fedcl.federation.site import Site
 from fedcl.plugins import load_plugin_files
 from fedcl.simulation.apps import client_app, partition_of
@@ -26,13 +27,24 @@ class Survey(NamedTuple):
 
 
 class Worker:
-    def __init__(self, nodes: Sequence[Node], threads: int) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], threads: int, is_remote: bool, cache: str | None
+    ) -> None:
+        """`cache` is the folder that the user chose, unless this machine has its own choice."""
         torch.set_num_threads(threads)
+        if cache:
+            os.environ.setdefault(CACHE_VARIABLE, cache)
+        self._is_remote = is_remote
         self._nodes, self._app = nodes, client_app(self._site)
         self._opened: dict[int, Site] = {}
 
     def survey(self) -> Survey:
-        served = (n for n, node in enumerate(self._nodes) if all(map(_is_there, node.files)))
+        """On the user's own machine, a site says itself which file it lacks."""
+        served = (
+            number
+            for number, node in enumerate(self._nodes)
+            if not self._is_remote or all(map(_is_there, node.files))
+        )
         return Survey(version("fedcl"), frozenset(served))
 
     def check(self, study: Study) -> None:
@@ -42,10 +54,8 @@ class Worker:
 
     def answer(self, message: Message, context: Context) -> tuple[Message, str | None]:
         """The reply, and what whoever started the study may know of a failure."""
-        reply, number = self._app(message, context), partition_of(context)
-        if not (site := self._opened.get(number)):
-            return reply, None
-        if site.state.last_error and site.state.folder != self._nodes[number].folder:
+        reply, site = self._app(message, context), self._site(context)
+        if site.state.last_error and self._is_remote:  # Its text can name a patient.
             return reply, f"Its log is {site.state.log} on {ray.util.get_node_ip_address()}."
         return reply, logged_failure(site)
 
