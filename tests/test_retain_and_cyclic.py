@@ -1,5 +1,7 @@
 """The strategies beyond the papers, and the summary model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,14 +14,16 @@ import fedcl
 from fedcl.config.site import SiteConfig
 from fedcl.data.summaries import summarise
 from fedcl.federation import site as site_module
+from fedcl.learning.trainer import train
 from fedcl.learning.weights import to_arrays
+from fedcl.strategies.average import Average
 from fedcl.strategies.merge import Merge
 from fedcl.strategies.refit_head import RefitHead
 
 
 @pytest.fixture
 def visits(monkeypatch):
-    seen, train = [], site_module.train
+    seen = []
     monkeypatch.setattr(site_module, "train", lambda v, *rest: seen.append(v) or train(v, *rest))
     return seen
 
@@ -119,13 +123,33 @@ def test_the_refit_spares_an_output_that_is_sure_of_something_else():
 
 
 def test_retain_is_the_default_and_the_sum_of_its_parts(exchanges, tmp_path):
-    sites, parts = write_sites(tmp_path)[:2], "lwf+merge+refit-head"
+    sites, parts = write_sites(tmp_path)[:2], "average+lwf+merge+refit-head"
     assert fedcl.Study(sites=sites).strategies == ("retain",)
     run(tmp_path / "out", sites, ["retain", parts, "merge"], strategy={"lwf": {"labels": "all"}})
     assert saved_weights(tmp_path / "out", "retain") == saved_weights(tmp_path / "out", parts)
     _, request, reply = [each for each in exchanges if each[1].meta["action"] == "train"][-1]
     came, left = (each.arrays["weights"] for each in (request, reply))
     assert all(left[name].dtype == came[name].dtype for name in came)
+
+
+@pytest.mark.parametrize("epochs", [1, 4, 5])
+def test_average_gives_the_mean_of_the_later_epochs_also_after_a_resume(epochs, tmp_path):
+    each = [
+        train(vector_visit(epochs=count, keep="last", plateau_patience=9), [])[0]
+        for count in range(epochs // 2 + 1, epochs + 1)
+    ]
+
+    def stop_in_the_last_epoch(share):
+        if share > 1 - 0.5 / epochs:
+            raise KeyboardInterrupt
+
+    stopped = replace(vector_visit(epochs=epochs), report=stop_in_the_last_epoch)
+    with pytest.raises(KeyboardInterrupt):
+        train(stopped, [Average()], tmp_path / "checkpoint")
+    found, history = train(vector_visit(epochs=epochs), [Average()], tmp_path / "checkpoint")
+    assert [epoch.learning_rate for epoch in history] == [0.01] * epochs
+    for name in ("0.weight", "1.running_var"):
+        np.testing.assert_allclose(found[name], np.mean([w[name] for w in each], axis=0), atol=1e-6)
 
 
 def test_a_merge_takes_a_new_labels_output_whole():

@@ -41,7 +41,7 @@ class VisitSettings(Settings):
     optimiser: Annotated[Literal["sgd", "adam"], Caseless] = Field(
         default="sgd", exclude_if=lambda name: name == "sgd"
     )
-    keep: Annotated[Literal["best", "last"], Caseless] = Field(
+    keep: Annotated[Literal["best", "last", "average"], Caseless] = Field(
         default="best", exclude_if=lambda epoch: epoch == "best"
     )
     min_epoch_steps: PositiveInt = Field(default=1, exclude_if=lambda steps: steps == 1)

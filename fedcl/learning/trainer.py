@@ -27,7 +27,7 @@ from fedcl.learning.replay import ReplayedStep
 from fedcl.learning.strategy import Strategy
 from fedcl.learning.task import Batch, in_batches
 from fedcl.learning.visit import Visit
-from fedcl.learning.weights import load_weights, to_arrays
+from fedcl.learning.weights import load_weights, moved_towards, to_arrays
 from fedcl.parcel import Arrays, Parcel
 
 
@@ -42,7 +42,7 @@ class Epoch(BaseModel):
 def train(
     visit: Visit, strategies: Sequence[Strategy], checkpoint: Path | None = None
 ) -> tuple[Arrays, list[Epoch]]:
-    """The weights with the lowest validation loss, or the last ones, and the history.
+    """The weights that the settings `keep`, and the history.
 
     Each epoch draws from its own seed, so resuming from `checkpoint` gives the same result.
     """
@@ -62,8 +62,10 @@ def train(
     while rate := next_learning_rate(losses, settings):
         history.append(_run_epoch(visit, strategies, optimiser, len(history), rate))
         loss = history[-1].validation_loss or 0.0
-        if settings.keep == "last" or loss < min(losses, default=math.inf):
-            best = to_arrays(visit.model.state_dict())
+        if settings.keep != "best" or loss < min(losses, default=math.inf):
+            weights = to_arrays(visit.model.state_dict())
+            averaged = len(history) - settings.epochs // 2 if settings.keep == "average" else 1
+            best = moved_towards(best, weights, 1 / averaged) if averaged > 1 else weights
         losses.append(loss)
         if checkpoint:
             _snapshot(visit, optimiser, best, history).save(checkpoint)
