@@ -91,11 +91,11 @@ def cxr_train(scratch: Path) -> list[Row]:
     limit = arithmetic_limit(model, EPOCHS * IMAGES)
     print(f"  its multiplications alone take {limit:.1f} s in fp32")
 
-    if peers.DEVICE.type == "cuda":  # cuDNN loads and chooses its kernels at their first use.
-        few = write_site(scratch / "few", seed=1, train=peers.BATCH, validation=1, test=1)
-        train(open_visit(few, model), [])
-        for tuned in SETUPS.values():
-            torchvision_loop(few, weights, tuned=tuned)
+    # Whoever came first would pay for new memory, and for loading and choosing kernels.
+    few = write_site(scratch / "few", seed=1, train=peers.BATCH, validation=1, test=1)
+    train(open_visit(few, model), [])
+    for tuned in SETUPS.values():
+        torchvision_loop(few, weights, tuned=tuned)
 
     loops = {
         (peer, setup): partial(loop, tuned=tuned)

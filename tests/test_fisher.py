@@ -79,6 +79,20 @@ def test_networks_match_a_loop_over_samples(name, size, device):
         assert (fisher[key].cpu() - expected).norm() <= 0.02 * expected.norm() + 1e-12, key
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_threads_count_each_image_once_and_leave_torch_as_it_was(threads):
+    torch.manual_seed(0)
+    model = ChestXray(ImageArchitecture(name="test_resnet")).build_model(2).double()
+    inputs, targets = torch.randn(7, 1, 128, 128).double(), torch.rand(7, 2).round()
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    fisher = fisher_diagonal(model, map(Batch, inputs.split(5), targets.split(5)))
+    after = torch.get_num_threads()
+    torch.set_num_threads(before)
+    assert after == threads
+    torch.testing.assert_close(fisher, looped_fisher(model, inputs, targets))
+
+
 def test_each_samples_gradient_is_the_same_one_by_one_and_vectorised(monkeypatch):
     torch.manual_seed(0)
     model = ChestXray(ImageArchitecture(name="test_resnet")).build_model(2).double().eval()

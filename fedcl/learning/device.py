@@ -1,6 +1,7 @@
 """Finding the best device, and moving data to it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,3 +48,17 @@ def reproducible(seed: int) -> Iterator[None]:
             yield
         finally:
             cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextmanager
+def sharing_cores(threads: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` over that many threads, each with its share of torch's."""
+    if threads == 1:
+        yield map
+        return
+    before = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, "", torch.set_num_threads, (before // threads,)) as pool:
+            yield pool.map
+    finally:
+        torch.set_num_threads(before)

@@ -1,13 +1,16 @@
 """The diagonal of the empirical Fisher matrix, from each sample's own gradient."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from itertools import chain
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedcl.learning.gradients import goes_one_by_one, one_by_one, sample_gradients
+from fedcl.learning.device import sharing_cores
+from fedcl.learning.gradients import goes_one_by_one, is_large_for_cpu, one_by_one, sample_gradients
 from fedcl.learning.likelihood import negative_log_likelihood
 from fedcl.learning.task import Batch, in_batches
 from fedcl.learning.visit import Visit
@@ -18,6 +21,7 @@ from fedcl.progress import reporting
 
 PRIVATE_BOUND = 0.05
 """On the length of one patient's squared gradient."""
+_MAX_THREADS = 8
 
 
 def visit_fisher(visit: Visit, at_most: int | None = None) -> Arrays:
@@ -36,17 +40,28 @@ def fisher_diagonal(model: nn.Module, batches: Iterable[Batch]) -> dict[str, Ten
 
     The model runs in evaluation mode and is left unchanged.
     """
-    parameters, count = dict(model.eval().named_parameters()), 0
-    totals = {name: torch.zeros_like(value) for name, value in parameters.items()}
-    for batch in batches:
-        if goes_one_by_one(model, batch):  # Then only one sample's gradient is ever held.
-            for gradients in one_by_one(model, parameters, _loss, batch):
-                torch._foreach_addcmul_(list(totals.values()), gradients, gradients)
-        else:
-            for name, squares in _squared_gradients(model, batch):
-                totals[name] += squares.sum(dim=0)
-        count += len(batch.inputs)
-    return {name: total / count for name, total in totals.items()}
+    totals = {name: torch.zeros_like(value) for name, value in model.eval().named_parameters()}
+    batches = iter(batches)
+    first, count = next(batches), 0
+    # One image scales badly over cores, so each core takes its own. Python's lock limits that.
+    threads = min(torch.get_num_threads(), _MAX_THREADS) if is_large_for_cpu(first) else 1
+    models = [model, *(deepcopy(model) for _ in range(threads - 1))]
+    sums = [totals, *(deepcopy(totals) for _ in range(threads - 1))]
+    with sharing_cores(threads) as side_by_side:
+        for batch in chain([first], batches):
+            parts = map(Batch, *(each.tensor_split(threads) for each in batch))
+            list(side_by_side(_add_squares, sums, models, parts))
+            count += len(batch.inputs)
+    return {name: torch.stack([each[name] for each in sums]).sum(dim=0) / count for name in totals}
+
+
+def _add_squares(totals: dict[str, Tensor], model: nn.Module, batch: Batch) -> None:
+    if goes_one_by_one(model, batch):  # Then only one sample's gradient is ever held.
+        for gradients in one_by_one(model, dict(model.named_parameters()), _loss, batch):
+            torch._foreach_addcmul_(list(totals.values()), gradients, gradients)
+    else:
+        for name, squares in _squared_gradients(model, batch):
+            totals[name] += squares.sum(dim=0)
 
 
 def _private_fisher(visit: Visit, mechanism: Mechanism) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """Each sample's own gradient."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -42,18 +43,22 @@ def one_by_one(
     model: nn.Module, parameters: Mapping[str, Tensor], loss: SampleLoss, batch: Batch
 ) -> Iterator[tuple[Tensor, ...]]:
     point = {name: value.detach().requires_grad_() for name, value in parameters.items()}
-    for inputs, targets in zip(batch.inputs.split(1), batch.targets.split(1), strict=True):
+    for inputs, targets in zip(batch.inputs[:, None], batch.targets[:, None], strict=True):
         # cuDNN refuses a recurrent layer's backward pass in evaluation mode.
-        with torch.backends.cudnn.flags(enabled=False), torch.enable_grad():
+        no_cudnn = torch.backends.cudnn.flags(enabled=False) if inputs.is_cuda else nullcontext()
+        with no_cudnn, torch.enable_grad():
             value = loss(Batch(inputs, targets), functional_call(model, point, inputs))
             gradients = torch.autograd.grad(value, list(point.values()), materialize_grads=True)
         yield gradients
 
 
 def goes_one_by_one(model: nn.Module, batch: Batch) -> bool:
-    """On a CPU, vmap's convolutions are the slower way."""
-    is_large = batch.inputs.is_cpu and batch.inputs.ndim == 4 and batch.inputs.size(-1) >= _LARGE
-    return is_large or is_recurrent(model)
+    return is_large_for_cpu(batch) or is_recurrent(model)
+
+
+def is_large_for_cpu(batch: Batch) -> bool:
+    """Then vmap's convolutions are the slower way."""
+    return batch.inputs.is_cpu and batch.inputs.ndim == 4 and batch.inputs.size(-1) >= _LARGE
 
 
 def is_recurrent(model: nn.Module) -> bool:
