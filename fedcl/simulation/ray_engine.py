@@ -10,15 +10,16 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from flwr.app import Context, Message
+from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
 from flwr.server.superlink.fleet.vce import vce_api
 from flwr.server.superlink.fleet.vce.backend import Backend, raybackend
 from flwr.simulation import run_simulation
 
 from fedcl.config.engine import Ray
 from fedcl.config.study import Study
-from fedcl.simulation.apps import GridLink, Signals, partition_reply, server_app
+from fedcl.simulation.apps import GridLink, Signals, StoppedError, partition_reply, server_app
 from fedcl.simulation.machines import running_ray
 from fedcl.simulation.nodes import Federation, Node
 from fedcl.simulation.workforce import Workforce
@@ -90,7 +91,10 @@ class _Backend(Backend):
         return True
 
     def process_message(self, message: Message, context: Context) -> tuple[Message, Context]:
-        reply = partition_reply(message, context) or self._workforce.answer(message, context)
+        try:
+            reply = partition_reply(message, context) or self._workforce.answer(message, context)
+        except StoppedError:  # After Ctrl-C, Flower would print its traceback.
+            reply = Message(Error(ErrorCode.UNKNOWN), reply_to=message)
         return reply, context
 
     def terminate(self) -> None:
