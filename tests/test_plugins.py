@@ -45,11 +45,11 @@ def test_the_five_lines_run_on_ray_with_all_three_plugins(tmp_path):
     site = {"name": "south", "reader": "folders", "path": "south", "plugins": ["my_reader.py"]}
     write_toml(tmp_path / "south.toml", site)
     own = '"small-logits"], plugins=["my_strategy.py", "my_model.py"], '
-    own += 'model={"name": "tiny", "image_size": 16}'
+    own += 'model={"name": "tiny", "image_size": 16}, training={"epochs": 30}'
     done = python("-c", FIVE_LINES.replace('"retain"]', f'"retain", {own}'), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     summary = pd.read_csv(tmp_path / "runs/first/summary.csv")
-    assert summary.query("site == 'south'")["auroc"].min() > 0.8  # Of a dozen images.
+    assert summary.query("site == 'south'")["auroc"].min() > 0.9
     assert set(summary["strategy"]) == {"lwf", "retain", "small-logits"}
 
     model, image = tmp_path / "runs/first/models/lwf-seed0", tmp_path / "flat/p000.png"
